@@ -1,0 +1,164 @@
+//! A file tree held in memory, whose contents are ranges of an archive or of a spool file.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use rustix::io::Errno;
+
+use super::{Blob, Entry, FileId, Kind, Metadata, confine};
+
+/// Linux's `PATH_MAX`. It also bounds the depth of the tree.
+const MAX_PATH: usize = 4096;
+
+#[derive(Debug)]
+pub struct Archive {
+    /// The root comes first. A node that is removed from its folder stays here, unreachable.
+    nodes: Vec<Node>,
+}
+
+#[derive(Debug)]
+pub(super) enum Node {
+    Directory(BTreeMap<OsString, usize>),
+    File(Blob),
+    Link(PathBuf),
+    Other,
+}
+
+impl Node {
+    pub(super) fn empty_directory() -> Self {
+        Self::Directory(BTreeMap::new())
+    }
+
+    fn kind(&self) -> Kind {
+        match self {
+            Self::Directory(_) => Kind::Directory,
+            Self::File(_) => Kind::File,
+            Self::Link(_) => Kind::Link,
+            Self::Other => Kind::Other,
+        }
+    }
+}
+
+impl Default for Archive {
+    fn default() -> Self {
+        Self { nodes: vec![Node::empty_directory()] }
+    }
+}
+
+impl Archive {
+    pub(super) fn metadata(&self, path: &Path) -> io::Result<Metadata> {
+        let index = self.find(path)?;
+        let node = &self.nodes[index];
+        let len = if let Node::File(blob) = node { blob.len() } else { 0 };
+        let id = FileId(0, index as u64);
+        Ok(Metadata { kind: node.kind(), len, id, permissions: 0o755, device: (0, 0) })
+    }
+
+    pub(super) fn link_target(&self, path: &Path) -> io::Result<Option<PathBuf>> {
+        match &self.nodes[self.find(path)?] {
+            Node::Link(target) => Ok(Some(target.clone())),
+            _ => Ok(None),
+        }
+    }
+
+    pub(super) fn list(&self, path: &Path) -> io::Result<Vec<Entry>> {
+        let Node::Directory(children) = &self.nodes[self.find(path)?] else {
+            return Err(Errno::NOTDIR.into());
+        };
+        let entry = |(name, &index): (&OsString, &usize)| Entry {
+            name: name.clone(),
+            kind: self.nodes[index].kind(),
+        };
+        Ok(children.iter().map(entry).collect())
+    }
+
+    pub(super) fn open(&self, path: &Path) -> io::Result<Blob> {
+        match &self.nodes[self.find(path)?] {
+            Node::File(blob) => Ok(blob.clone()),
+            Node::Directory(_) => Err(Errno::ISDIR.into()),
+            _ => Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file")),
+        }
+    }
+
+    /// Adds a node in place of what was there. A folder laid over a folder keeps its contents.
+    pub(super) fn insert(&mut self, path: &Path, node: Node) -> io::Result<()> {
+        let path = self.resolve_folders(path)?;
+        let existing = self.find(&path).map(|index| self.nodes[index].kind());
+        if node.kind() == Kind::Directory && existing.is_ok_and(|kind| kind == Kind::Directory) {
+            return Ok(());
+        }
+        self.nodes.push(node);
+        self.attach(&path, self.nodes.len() - 1);
+        Ok(())
+    }
+
+    pub(super) fn hard_link(&mut self, path: &Path, target: &Path) -> io::Result<()> {
+        let index = self.find(&self.resolve_folders(target)?)?;
+        if self.nodes[index].kind() == Kind::Directory {
+            return Err(Errno::PERM.into());
+        }
+        self.attach(&self.resolve_folders(path)?, index);
+        Ok(())
+    }
+
+    /// Removes the entries of `folder` whose names are `doomed`.
+    pub(super) fn remove_from(&mut self, folder: &Path, doomed: impl Fn(&OsString) -> bool) {
+        let folder = confine::resolve(folder, |step| self.link_target(step));
+        if let Ok(index) = folder.and_then(|folder| self.find(&folder))
+            && let Node::Directory(children) = &mut self.nodes[index]
+        {
+            children.retain(|name, _| !doomed(name));
+        }
+    }
+
+    /// Follows the links among a path's folders, which need not exist yet.
+    fn resolve_folders(&self, path: &Path) -> io::Result<PathBuf> {
+        let link_target = |step: &Path| Ok(self.link_target(step).unwrap_or(None));
+        if path.as_os_str().len() > MAX_PATH {
+            return Err(Errno::NAMETOOLONG.into());
+        }
+        match (path.parent(), path.file_name()) {
+            (Some(folder), Some(name)) => Ok(confine::resolve(folder, link_target)?.join(name)),
+            _ => confine::resolve(path, link_target),
+        }
+    }
+
+    fn attach(&mut self, path: &Path, index: usize) {
+        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return };
+        let mut parent = 0;
+        for step in names(folder) {
+            parent = match self.child(parent, step) {
+                Ok(child) if self.nodes[child].kind() == Kind::Directory => child,
+                _ => {
+                    self.nodes.push(Node::empty_directory());
+                    self.set_child(parent, step, self.nodes.len() - 1)
+                }
+            };
+        }
+        self.set_child(parent, name, index);
+    }
+
+    fn set_child(&mut self, parent: usize, name: &OsStr, child: usize) -> usize {
+        if let Node::Directory(children) = &mut self.nodes[parent] {
+            children.insert(name.to_owned(), child);
+        }
+        child
+    }
+
+    fn child(&self, parent: usize, name: &OsStr) -> io::Result<usize> {
+        match &self.nodes[parent] {
+            Node::Directory(children) => children.get(name).copied().ok_or(Errno::NOENT.into()),
+            _ => Err(Errno::NOTDIR.into()),
+        }
+    }
+
+    fn find(&self, path: &Path) -> io::Result<usize> {
+        names(path).try_fold(0, |parent, name| self.child(parent, name))
+    }
+}
+
+fn names(path: &Path) -> impl Iterator<Item = &OsStr> {
+    path.components().filter(|step| matches!(step, Component::Normal(_))).map(Component::as_os_str)
+}

@@ -1,0 +1,122 @@
+//! A file's bytes, read by offset. Nothing is mapped: a mapped file that is cut short raises
+//! SIGBUS, and touching a map reads far more from a cold disk than was asked for.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use rustix::fs::{Advice, Mode, OFlags};
+
+#[derive(Debug, Clone)]
+pub struct Blob {
+    file: Arc<File>,
+    start: u64,
+    len: u64,
+    /// Whether this is a whole file, which may hold more than its stated size: `/proc` says 0.
+    whole: bool,
+}
+
+impl Blob {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let found = fs::metadata(path)?;
+        if found.is_dir() {
+            return Err(io::Error::new(io::ErrorKind::IsADirectory, "a folder, not a file"));
+        }
+        if !found.is_file() {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
+        }
+        // NONBLOCK covers a FIFO that took the file's place since the test above.
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+        let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+        Ok(Self { file: Arc::new(file), start: 0, len: found.len(), whole: true })
+    }
+
+    pub(super) fn part_of(file: &Arc<File>, start: u64, len: u64) -> Self {
+        Self { file: Arc::clone(file), start, len, whole: false }
+    }
+
+    pub(super) fn slice(&self, offset: u64, len: u64) -> io::Result<Self> {
+        self.require(offset, len)?;
+        Ok(Self::part_of(&self.file, self.start + offset, len))
+    }
+
+    #[cfg(any(test, fuzzing))]
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        let file = tempfile::tempfile().expect("a temporary file can be made");
+        file.write_all_at(bytes, 0).expect("a temporary file can be written");
+        Self::part_of(&Arc::new(file), 0, bytes.len() as u64)
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// Turns read-ahead off, for a caller that wants a few scattered pieces of a large file.
+    pub fn expect_scattered_reads(&self) {
+        // Only a hint: the reads work whether or not the file system takes it.
+        let _ = rustix::fs::fadvise(&*self.file, 0, None, Advice::Random);
+    }
+
+    /// Reads exactly `len` bytes. The range is checked first, so a corrupt length allocates nothing.
+    pub fn read(&self, offset: u64, len: u64) -> io::Result<Vec<u8>> {
+        self.require(offset, len)?;
+        let mut bytes = vec![0; len as usize];
+        self.file.read_exact_at(&mut bytes, self.start + offset)?;
+        Ok(bytes)
+    }
+
+    /// Reads `len` bytes, or as many as there are.
+    pub fn read_up_to(&self, offset: u64, len: u64) -> io::Result<Vec<u8>> {
+        self.read(offset, len.min(self.len.saturating_sub(offset)))
+    }
+
+    /// The first `limit` bytes at most, whatever size the file claims to have.
+    pub fn prefix(&self, limit: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(self.len.min(limit) as usize);
+        self.reader().take(limit).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn reader(&self) -> Reader {
+        Reader { blob: self.clone(), position: 0 }
+    }
+
+    fn require(&self, offset: u64, len: u64) -> io::Result<()> {
+        match offset.checked_add(len) {
+            Some(end) if end <= self.len => Ok(()),
+            _ => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the file is cut short")),
+        }
+    }
+}
+
+/// A cursor of its own over a blob, so that threads can share one file.
+#[derive(Debug, Clone)]
+pub struct Reader {
+    blob: Blob,
+    position: u64,
+}
+
+impl Read for Reader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Blob { file, start, len, whole } = &self.blob;
+        let left = if *whole { u64::MAX } else { len.saturating_sub(self.position) };
+        let wanted = (buffer.len() as u64).min(left) as usize;
+        let count = file.read_at(&mut buffer[..wanted], start.saturating_add(self.position))?;
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+impl Seek for Reader {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::End(delta) => self.blob.len.checked_add_signed(delta),
+            SeekFrom::Current(delta) => self.position.checked_add_signed(delta),
+        };
+        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.position)
+    }
+}

@@ -1,0 +1,213 @@
+//! Where bytes come from: this machine, a root folder, or an archive. Every read of the system
+//! under inspection goes through [`Source`], so the code above it cannot tell them apart.
+
+mod archive;
+mod blob;
+mod confine;
+pub mod image;
+pub mod paths;
+mod system;
+pub mod wheel;
+
+use std::ffi::OsString;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+
+use self::archive::Archive;
+pub use self::blob::Blob;
+pub use self::system::{System, Variables};
+
+/// The largest file that is read whole. A wheel's `RECORD` reaches a few megabytes.
+const WHOLE_FILE_LIMIT: u64 = 64 << 20;
+
+#[derive(Debug)]
+pub enum Source {
+    Live,
+    /// A folder that stands for `/`. No path or link leads out of it.
+    Folder(PathBuf),
+    Archive(Archive),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    File,
+    Directory,
+    Link,
+    CharacterDevice,
+    Other,
+}
+
+/// The same for every hard link to a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct FileId(u64, u64);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Metadata {
+    pub kind: Kind,
+    pub len: u64,
+    pub id: FileId,
+    pub permissions: u32,
+    /// The major and minor numbers of a device node.
+    pub device: (u32, u32),
+}
+
+#[derive(Debug)]
+pub struct Entry {
+    pub name: OsString,
+    pub kind: Kind,
+}
+
+impl Source {
+    /// Follows links.
+    pub fn metadata(&self, path: &Path) -> io::Result<Metadata> {
+        match self {
+            Self::Live => fs::metadata(path).map(Metadata::from),
+            _ => self.entry(&self.canonicalize(path)?),
+        }
+    }
+
+    pub fn exists(&self, path: impl AsRef<Path>) -> bool {
+        self.metadata(path.as_ref()).is_ok()
+    }
+
+    pub fn is_dir(&self, path: impl AsRef<Path>) -> bool {
+        self.metadata(path.as_ref()).is_ok_and(|found| found.kind == Kind::Directory)
+    }
+
+    pub fn is_file(&self, path: impl AsRef<Path>) -> bool {
+        self.metadata(path.as_ref()).is_ok_and(|found| found.kind == Kind::File)
+    }
+
+    pub fn canonicalize(&self, path: &Path) -> io::Result<PathBuf> {
+        match self {
+            Self::Live => fs::canonicalize(path),
+            _ => confine::resolve(path, |step| self.link_target(step)),
+        }
+    }
+
+    /// What `path` points at, if it is a symbolic link.
+    pub fn read_link(&self, path: &Path) -> Option<PathBuf> {
+        let folder = self.canonicalize(path.parent()?).ok()?;
+        self.link_target(&folder.join(path.file_name()?)).ok()?
+    }
+
+    /// A folder's entries, in the order in which the file system gives them.
+    pub fn read_dir(&self, path: &Path) -> io::Result<Vec<Entry>> {
+        let on_disk = match self {
+            Self::Live => path.to_owned(),
+            Self::Folder(root) => paths::under(root, &self.canonicalize(path)?),
+            Self::Archive(archive) => return archive.list(&self.canonicalize(path)?),
+        };
+        fs::read_dir(on_disk)?
+            .map(|entry| {
+                let entry = entry?;
+                Ok(Entry { name: entry.file_name(), kind: entry.file_type()?.into() })
+            })
+            .collect()
+    }
+
+    /// The sorted paths in a folder; none if it cannot be read.
+    pub fn children(&self, folder: impl AsRef<Path>) -> Vec<PathBuf> {
+        let folder = folder.as_ref();
+        let entries = self.read_dir(folder).unwrap_or_default();
+        let mut children: Vec<_> = entries.iter().map(|entry| folder.join(&entry.name)).collect();
+        children.sort_unstable();
+        children
+    }
+
+    /// Expands a pattern under `base`, which is taken literally. Dangling links count as matches.
+    pub fn glob(&self, base: impl AsRef<Path>, pattern: &str) -> Vec<PathBuf> {
+        let mut matches = vec![base.as_ref().to_owned()];
+        for part in pattern.split('/').filter(|part| !part.is_empty()) {
+            if part.contains(['*', '?', '[']) {
+                let Ok(wildcard) = glob::Pattern::new(part) else { return Vec::new() };
+                matches = matches.iter().flat_map(|folder| self.children(folder)).collect();
+                matches.retain(|path| wildcard.matches(&paths::file_name(path)));
+            } else {
+                matches.iter_mut().for_each(|path| path.push(part));
+                matches.retain(|path| self.exists(path) || self.read_link(path).is_some());
+            }
+        }
+        matches
+    }
+
+    /// Opens a regular file. Anything else is refused unopened: a FIFO would block.
+    pub fn open(&self, path: &Path) -> io::Result<Blob> {
+        match self {
+            Self::Live => Blob::open(path),
+            Self::Folder(root) => Blob::open(&paths::under(root, &self.canonicalize(path)?)),
+            Self::Archive(archive) => archive.open(&self.canonicalize(path)?),
+        }
+    }
+
+    pub fn read(&self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+        let blob = self.open(path.as_ref())?;
+        if blob.len() > WHOLE_FILE_LIMIT {
+            let reason = format!("larger than the limit of {} MiB", WHOLE_FILE_LIMIT >> 20);
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, reason));
+        }
+        blob.prefix(WHOLE_FILE_LIMIT)
+    }
+
+    pub fn read_text(&self, path: impl AsRef<Path>) -> io::Result<String> {
+        Ok(String::from_utf8_lossy(&self.read(path)?).into_owned())
+    }
+
+    /// The trimmed text of a one-value file, such as those in `/sys`.
+    pub fn read_value(&self, path: impl AsRef<Path>) -> Option<String> {
+        self.read_text(path).ok().map(|text| text.trim().to_owned())
+    }
+
+    /// Describes a path that has no link among its folders, without following a link at its end.
+    fn entry(&self, path: &Path) -> io::Result<Metadata> {
+        match self {
+            Self::Live => fs::symlink_metadata(path).map(Metadata::from),
+            Self::Folder(root) => fs::symlink_metadata(paths::under(root, path)).map(Into::into),
+            Self::Archive(archive) => archive.metadata(path),
+        }
+    }
+
+    fn link_target(&self, path: &Path) -> io::Result<Option<PathBuf>> {
+        let on_disk = match self {
+            Self::Live => path.to_owned(),
+            Self::Folder(root) => paths::under(root, path),
+            Self::Archive(archive) => return archive.link_target(path),
+        };
+        match fs::read_link(on_disk) {
+            Err(not_a_link) if not_a_link.kind() == io::ErrorKind::InvalidInput => Ok(None),
+            target => target.map(Some),
+        }
+    }
+}
+
+impl From<fs::FileType> for Kind {
+    fn from(file_type: fs::FileType) -> Self {
+        if file_type.is_file() {
+            Self::File
+        } else if file_type.is_dir() {
+            Self::Directory
+        } else if file_type.is_symlink() {
+            Self::Link
+        } else if file_type.is_char_device() {
+            Self::CharacterDevice
+        } else {
+            Self::Other
+        }
+    }
+}
+
+impl From<fs::Metadata> for Metadata {
+    fn from(found: fs::Metadata) -> Self {
+        Self {
+            kind: found.file_type().into(),
+            len: found.len(),
+            id: FileId(found.dev(), found.ino()),
+            permissions: found.mode() & 0o7777,
+            device: (rustix::fs::major(found.rdev()), rustix::fs::minor(found.rdev())),
+        }
+    }
+}
