@@ -1,0 +1,199 @@
+//! Compute capabilities, and the rules for which device code runs on which GPU.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::version::Dotted;
+
+/// A GPU's compute capability, written `sm_120` for 12.0.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Capability {
+    pub major: u32,
+    pub minor: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Suffix {
+    None,
+    /// `a`: runs on that capability alone.
+    Exact,
+    /// `f`: runs on that capability and later ones of its family.
+    Family,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Architecture {
+    pub capability: Capability,
+    pub suffix: Suffix,
+}
+
+/// Written `sm_90a` for a cubin, and `compute_90/8.4` for PTX of ISA version 8.4.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum DeviceCode {
+    Cubin(Architecture),
+    Ptx(Architecture, Dotted),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` is not a GPU architecture, such as sm_90")]
+pub struct NotAnArchitecture(String);
+
+impl Capability {
+    pub const fn from_sm(number: u32) -> Self {
+        Self { major: number / 10, minor: number % 10 }
+    }
+
+    pub const fn sm(self) -> u32 {
+        self.major * 10 + self.minor
+    }
+
+    pub const fn dotted(self) -> Dotted {
+        Dotted::new(self.major, self.minor)
+    }
+}
+
+impl DeviceCode {
+    /// `newest_ptx` is the latest PTX ISA that the driver can compile, where that is known.
+    pub fn runs_on(self, gpu: Capability, newest_ptx: Option<Dotted>) -> bool {
+        let (Self::Cubin(built) | Self::Ptx(built, _)) = self;
+        let same_family = built.capability.major == gpu.major && built.capability <= gpu;
+        let fits = match (built.suffix, self) {
+            (Suffix::Exact, _) => built.capability == gpu,
+            (Suffix::Family, _) | (Suffix::None, Self::Cubin(_)) => same_family,
+            (Suffix::None, Self::Ptx(..)) => built.capability <= gpu,
+        };
+        let compiles = match (self, newest_ptx) {
+            (Self::Ptx(_, isa), Some(newest)) => isa <= newest,
+            _ => true,
+        };
+        fits && compiles
+    }
+
+    pub fn architecture(self) -> Architecture {
+        let (Self::Cubin(architecture) | Self::Ptx(architecture, _)) = self;
+        architecture
+    }
+}
+
+impl FromStr for Architecture {
+    type Err = NotAnArchitecture;
+
+    /// Takes `sm_90`, `sm90a`, `compute_100f`, `90` and `9.0`.
+    fn from_str(text: &str) -> Result<Self, NotAnArchitecture> {
+        let lower = text.trim().to_ascii_lowercase();
+        let bare = lower.trim_start_matches("sm").trim_start_matches("compute");
+        let bare = bare.trim_start_matches(['_', '-']);
+        let (number, suffix) = match (bare.strip_suffix('a'), bare.strip_suffix('f')) {
+            (Some(number), _) => (number, Suffix::Exact),
+            (_, Some(number)) => (number, Suffix::Family),
+            _ => (bare, Suffix::None),
+        };
+        let sm = match number.split_once('.') {
+            Some((major, minor)) if minor.len() == 1 => format!("{major}{minor}").parse().ok(),
+            Some(_) => None,
+            None => number.parse().ok(),
+        };
+        let sm = sm.filter(|sm| (30..1000).contains(sm));
+        let sm = sm.ok_or_else(|| NotAnArchitecture(text.to_owned()))?;
+        Ok(Self { capability: Capability::from_sm(sm), suffix })
+    }
+}
+
+impl TryFrom<String> for Capability {
+    type Error = NotAnArchitecture;
+
+    fn try_from(text: String) -> Result<Self, NotAnArchitecture> {
+        Ok(text.parse::<Architecture>()?.capability)
+    }
+}
+
+impl TryFrom<String> for DeviceCode {
+    type Error = NotAnArchitecture;
+
+    fn try_from(text: String) -> Result<Self, NotAnArchitecture> {
+        let Some((architecture, isa)) = text.split_once('/') else {
+            return text.parse().map(Self::Cubin);
+        };
+        let isa = isa.parse().map_err(|_| NotAnArchitecture(text.clone()))?;
+        Ok(Self::Ptx(architecture.parse()?, isa))
+    }
+}
+
+impl From<Capability> for String {
+    fn from(capability: Capability) -> Self {
+        capability.to_string()
+    }
+}
+
+impl From<DeviceCode> for String {
+    fn from(code: DeviceCode) -> Self {
+        match code {
+            DeviceCode::Cubin(_) => code.to_string(),
+            DeviceCode::Ptx(_, isa) => format!("{code}/{isa}"),
+        }
+    }
+}
+
+impl fmt::Display for Capability {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "sm_{}", self.sm())
+    }
+}
+
+impl fmt::Display for DeviceCode {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let kind = if matches!(self, Self::Cubin(_)) { "sm" } else { "compute" };
+        let Architecture { capability, suffix } = self.architecture();
+        let suffix = match suffix {
+            Suffix::None => "",
+            Suffix::Exact => "a",
+            Suffix::Family => "f",
+        };
+        write!(f, "{kind}_{}{suffix}", capability.sm())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn device_code_runs_where_nvidia_says() {
+        let rows = [
+            ("sm_86", 89, true),
+            ("sm_89", 86, false),
+            ("sm_100", 120, false),
+            ("sm_100", 103, true),
+            ("sm_100a", 100, true),
+            ("sm_100a", 103, false),
+            ("sm_120a", 121, false),
+            ("sm_100f", 103, true),
+            ("sm_103f", 100, false),
+            ("sm_120f", 121, true),
+            ("compute_80/8.7", 120, true),
+            ("compute_90/8.7", 89, false),
+            ("compute_90a/8.7", 100, false),
+            ("compute_100f/8.7", 120, false),
+            ("compute_80/8.8", 120, false),
+        ];
+        for (code, gpu, runs) in rows {
+            let parsed = DeviceCode::try_from(code.to_owned()).unwrap();
+            let outcome = parsed.runs_on(Capability::from_sm(gpu), Some(Dotted::new(8, 7)));
+            assert_eq!(outcome, runs, "{code} on {gpu}");
+            assert_eq!(String::from(parsed), code);
+        }
+    }
+
+    #[test]
+    fn a_capability_is_read_as_people_write_it() {
+        for text in ["sm_120", "SM120", "12.0", "120", "sm_120a", " compute_120 "] {
+            assert_eq!(Capability::try_from(text.to_owned()).unwrap().sm(), 120, "{text}");
+        }
+        assert!(Capability::try_from("12.80".to_owned()).is_err());
+    }
+}

@@ -1,0 +1,129 @@
+//! The two hash tables through which the loader finds a symbol's definitions.
+
+use goblin::elf::dynamic::{DT_GNU_HASH, DT_HASH};
+
+use super::ElfError;
+use super::dynamic::Image;
+
+#[derive(Debug)]
+pub(super) struct HashTable {
+    /// Rejects most absent names with one memory access. Empty where there is none.
+    bloom: Vec<u64>,
+    bloom_shift: u32,
+    buckets: Vec<u32>,
+    chains: Vec<u32>,
+    style: Style,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Style {
+    Gnu { first_symbol: u32 },
+    SystemV,
+}
+
+impl HashTable {
+    pub fn read(image: &Image) -> Result<Self, ElfError> {
+        if let Some(address) = image.value(DT_GNU_HASH) {
+            return Self::read_gnu(image, address);
+        }
+        let (mut buckets, mut chains) = (Vec::new(), Vec::new());
+        if let Some(address) = image.value(DT_HASH) {
+            let counts = words(&image.bytes(address, 8)?);
+            let len = 4 * (2 + u64::from(counts[0]) + u64::from(counts[1]));
+            buckets = words(&image.bytes(address, len)?[8..]);
+            chains = buckets.split_off(counts[0] as usize);
+        }
+        Ok(Self { bloom: Vec::new(), bloom_shift: 0, buckets, chains, style: Style::SystemV })
+    }
+
+    fn read_gnu(image: &Image, address: u64) -> Result<Self, ElfError> {
+        let header = words(&image.bytes(address, 16)?);
+        let (bucket_count, first_symbol, bloom_count) = (header[0], header[1], header[2]);
+        if !bloom_count.is_power_of_two() {
+            return Err(ElfError::Malformed("bad symbol hash table"));
+        }
+        let chains_at = 16 + 8 * u64::from(bloom_count) + 4 * u64::from(bucket_count);
+        let table = image.bytes(address, chains_at)?;
+        let (bloom, buckets) = table[16..].split_at(8 * bloom_count as usize);
+        let bloom = bloom.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+        let buckets = words(buckets);
+
+        // No field holds the number of symbols: it shows where the last chain ends.
+        let mut chains = Vec::new();
+        let last_chain = buckets.iter().filter(|&&start| start != 0).max();
+        if let Some(last_chain) = last_chain.and_then(|start| start.checked_sub(first_symbol)) {
+            let after = |count: usize| address.saturating_add(chains_at + 4 * count as u64);
+            chains = words(&image.bytes(after(0), 4 * (u64::from(last_chain) + 1))?);
+            while chains.last().is_some_and(|entry| entry & 1 == 0) {
+                let more = words(&image.bytes_up_to(after(chains.len()), 256)?);
+                if more.is_empty() {
+                    return Err(ElfError::CutShort);
+                }
+                let end = more.iter().position(|entry| entry & 1 == 1);
+                chains.extend(&more[..end.map_or(more.len(), |end| end + 1)]);
+            }
+        }
+        let style = Style::Gnu { first_symbol };
+        Ok(Self { bloom, bloom_shift: header[3] % 32, buckets, chains, style })
+    }
+
+    /// The length of the symbol table, which a table with nothing in it does not tell.
+    pub fn symbol_count(&self) -> Option<u64> {
+        let unhashed = match self.style {
+            Style::Gnu { first_symbol } => u64::from(first_symbol),
+            Style::SystemV => 0,
+        };
+        (!self.chains.is_empty()).then(|| unhashed + self.chains.len() as u64)
+    }
+
+    /// Whether `accept` takes any of the symbols that may bear this name.
+    pub fn any(&self, name: &[u8], gnu_hash: u32, mut accept: impl FnMut(usize) -> bool) -> bool {
+        if self.buckets.is_empty() {
+            return false;
+        }
+        let bucket = |hash: u32| self.buckets[hash as usize % self.buckets.len()] as usize;
+        match self.style {
+            Style::Gnu { first_symbol } => {
+                let word = self.bloom[(gnu_hash / 64) as usize & (self.bloom.len() - 1)];
+                let bits = 1 << (gnu_hash % 64) | 1 << ((gnu_hash >> self.bloom_shift) % 64);
+                if word & bits != bits {
+                    return false;
+                }
+                let start = bucket(gnu_hash);
+                let chain = start.checked_sub(first_symbol as usize);
+                let chain = chain.and_then(|chain| self.chains.get(chain..)).unwrap_or_default();
+                for (index, entry) in (start..).zip(chain) {
+                    if entry | 1 == gnu_hash | 1 && accept(index) {
+                        return true;
+                    }
+                    if entry & 1 == 1 {
+                        break;
+                    }
+                }
+                false
+            }
+            Style::SystemV => {
+                let next = |&index: &usize| self.chains.get(index).map(|&next| next as usize);
+                std::iter::successors(Some(bucket(system_v_hash(name))), next)
+                    .take_while(|&index| index != 0)
+                    .take(self.chains.len())
+                    .any(accept)
+            }
+        }
+    }
+}
+
+pub(super) fn gnu_hash(name: &[u8]) -> u32 {
+    name.iter().fold(5381, |hash: u32, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()))
+}
+
+fn system_v_hash(name: &[u8]) -> u32 {
+    name.iter().fold(0, |hash: u32, &byte| {
+        let hash = (hash << 4).wrapping_add(byte.into());
+        (hash ^ ((hash & 0xf000_0000) >> 24)) & 0x0fff_ffff
+    })
+}
+
+fn words(bytes: &[u8]) -> Vec<u32> {
+    bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect()
+}

@@ -1,0 +1,34 @@
+//! Which symbols an object's relocations use. The tables are large, so they are read only when
+//! the answer matters.
+
+use std::collections::BTreeSet;
+
+use goblin::elf::dynamic::{DT_JMPREL, DT_PLTRELSZ, DT_RELA, DT_RELACOUNT, DT_RELASZ};
+use goblin::elf::reloc::reloc64::{SIZEOF_RELA, r_sym};
+use scroll::{LE, Pread};
+
+use super::ElfError;
+use super::dynamic::Image;
+use crate::source::Blob;
+
+/// The indices of the symbols that have to bind. An undefined symbol outside this set is harmless.
+pub fn relocated_symbols(blob: &Blob) -> Result<BTreeSet<u32>, ElfError> {
+    in_image(&Image::read(blob)?)
+}
+
+pub(super) fn in_image(image: &Image) -> Result<BTreeSet<u32>, ElfError> {
+    // Relative relocations name no symbol, and the linker puts them first.
+    let relative = image.value(DT_RELACOUNT).unwrap_or(0).saturating_mul(SIZEOF_RELA as u64);
+    let mut symbols = Vec::new();
+    for (address, size, skip) in [(DT_RELA, DT_RELASZ, relative), (DT_JMPREL, DT_PLTRELSZ, 0)] {
+        let (Some(address), Some(size)) = (image.value(address), image.value(size)) else {
+            continue;
+        };
+        if size > skip {
+            let table = image.bytes(address.saturating_add(skip), size - skip)?;
+            let infos = table.chunks_exact(SIZEOF_RELA).flat_map(|entry| entry.pread_with(8, LE));
+            symbols.extend(infos.map(r_sym));
+        }
+    }
+    Ok(symbols.into_iter().collect())
+}

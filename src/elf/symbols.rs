@@ -1,0 +1,192 @@
+//! The dynamic symbol table, and glibc's rules for which definition satisfies a reference.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+use goblin::elf::dynamic::{DT_STRSZ, DT_STRTAB, DT_SYMTAB, DT_VERSYM};
+use goblin::elf::section_header::{SHN_ABS, SHN_UNDEF};
+use goblin::elf::sym::{self, Sym, sym64::SIZEOF_SYM};
+use goblin::elf::symver::{VERSYM_HIDDEN, VERSYM_VERSION};
+use scroll::Pread;
+
+use super::dynamic::Image;
+use super::hash::{HashTable, gnu_hash};
+use super::versions::{self, Version};
+use super::{CONTEXT, ElfError, relocations, string_at};
+
+#[derive(Debug)]
+pub struct Symbols {
+    strings: Vec<u8>,
+    entries: Vec<Entry>,
+    /// The index and GNU hash of each undefined symbol.
+    imports: Vec<(u32, u32)>,
+    versions: Vec<Version>,
+    hash_table: HashTable,
+}
+
+/// What binding needs of a symbol: a third of its size in the file.
+#[derive(Debug, Clone, Copy)]
+struct Entry {
+    name: u32,
+    version: u16,
+    role: Role,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Export,
+    Import,
+    WeakImport,
+    Private,
+}
+
+/// A symbol that an object expects another to define.
+#[derive(Debug, Clone, Copy)]
+pub struct Import<'a> {
+    pub index: u32,
+    pub name: &'a [u8],
+    pub version: Option<VersionNeed<'a>>,
+    pub weak: bool,
+    hash: u32,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct VersionNeed<'a> {
+    pub name: &'a [u8],
+    pub library: &'a OsStr,
+}
+
+impl<'a> Import<'a> {
+    pub fn named(name: &'a str) -> Self {
+        let name = name.as_bytes();
+        Self { index: 0, name, version: None, weak: false, hash: gnu_hash(name) }
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(self.name).into_owned()
+    }
+}
+
+impl Symbols {
+    pub(super) fn read(image: &Image) -> Result<Self, ElfError> {
+        let required = |tag| image.value(tag).ok_or(ElfError::Malformed("no symbol table"));
+        let strings = image.bytes(required(DT_STRTAB)?, required(DT_STRSZ)?)?;
+        let hash_table = HashTable::read(image)?;
+        let count = match hash_table.symbol_count() {
+            Some(count) => count,
+            None => relocations::in_image(image)?.last().map_or(0, |&last| u64::from(last) + 1),
+        };
+        let table = image.bytes(required(DT_SYMTAB)?, count * SIZEOF_SYM as u64)?;
+        let version_table = image.value(DT_VERSYM).map(|at| image.bytes(at, count * 2));
+        let version_table = version_table.transpose()?.unwrap_or_default();
+        let version_indices = version_table.as_chunks().0.iter().copied().map(u16::from_le_bytes);
+
+        let entries: Vec<_> = table
+            .chunks_exact(SIZEOF_SYM)
+            .map(|bytes| bytes.pread_with::<Sym>(0, CONTEXT).unwrap_or_default())
+            .zip(version_indices.chain(std::iter::repeat(1)))
+            .map(|(sym, version)| Entry { name: sym.st_name as u32, version, role: role(&sym) })
+            .collect();
+        let imports = (0..)
+            .zip(&entries)
+            .filter(|(_, entry)| matches!(entry.role, Role::Import | Role::WeakImport))
+            .map(|(index, entry)| (index, gnu_hash(symbol_name(&strings, entry))))
+            .collect();
+        Ok(Self { strings, entries, imports, versions: versions::read(image)?, hash_table })
+    }
+
+    pub fn imports(&self) -> impl ExactSizeIterator<Item = Import<'_>> {
+        self.imports.iter().map(|&(index, hash)| {
+            let entry = &self.entries[index as usize];
+            Import {
+                index,
+                name: symbol_name(&self.strings, entry),
+                version: self.version(entry).and_then(|version| self.as_need(version)),
+                weak: entry.role == Role::WeakImport,
+                hash,
+            }
+        })
+    }
+
+    pub fn exports(&self) -> impl Iterator<Item = &[u8]> {
+        let exported = self.entries.iter().filter(|entry| entry.role == Role::Export);
+        exported.map(|entry| symbol_name(&self.strings, entry))
+    }
+
+    /// Whether the loader would bind `import` to a definition here.
+    pub fn satisfies(&self, import: &Import) -> bool {
+        self.hash_table.any(import.name, import.hash, |index| {
+            self.entries.get(index).is_some_and(|entry| {
+                entry.role == Role::Export
+                    && symbol_name(&self.strings, entry) == import.name
+                    && self.version_fits(entry, import)
+            })
+        })
+    }
+
+    pub fn defines(&self, name: &str) -> bool {
+        self.satisfies(&Import::named(name))
+    }
+
+    /// The versions without which the loader refuses this object.
+    pub fn required_versions(&self) -> impl Iterator<Item = VersionNeed<'_>> {
+        self.versions.iter().filter(|version| !version.weak).filter_map(|it| self.as_need(it))
+    }
+
+    pub fn defined_versions(&self) -> impl Iterator<Item = &[u8]> {
+        let defined = self.versions.iter().filter(|version| version.required_of.is_none());
+        defined.map(|version| self.string(version.name))
+    }
+
+    /// A library that defines no version at all is taken to have every one.
+    pub fn provides_version(&self, name: &[u8]) -> bool {
+        self.defined_versions().next().is_none() || self.defined_versions().any(|it| it == name)
+    }
+
+    fn version_fits(&self, definition: &Entry, import: &Import) -> bool {
+        let hidden = definition.version & VERSYM_HIDDEN != 0;
+        match (import.version, self.version(definition)) {
+            (Some(wanted), Some(defined)) => self.string(defined.name) == wanted.name,
+            (Some(_), None) => !hidden,
+            // An unversioned reference takes the oldest version, at index 2, or the default one.
+            (None, _) => !hidden || definition.version & VERSYM_VERSION <= 2,
+        }
+    }
+
+    fn version(&self, entry: &Entry) -> Option<&Version> {
+        let index = entry.version & VERSYM_VERSION;
+        let position = self.versions.binary_search_by_key(&index, |version| version.index).ok()?;
+        Some(&self.versions[position])
+    }
+
+    fn as_need(&self, version: &Version) -> Option<VersionNeed<'_>> {
+        let library = OsStr::from_bytes(self.string(version.required_of?));
+        Some(VersionNeed { name: self.string(version.name), library })
+    }
+
+    fn string(&self, offset: u32) -> &[u8] {
+        string_at(&self.strings, offset as usize)
+    }
+
+    pub(super) fn os_string(&self, offset: u64) -> OsString {
+        OsStr::from_bytes(string_at(&self.strings, offset as usize)).to_owned()
+    }
+}
+
+fn symbol_name<'a>(strings: &'a [u8], entry: &Entry) -> &'a [u8] {
+    string_at(strings, entry.name as usize)
+}
+
+fn role(symbol: &Sym) -> Role {
+    let section = symbol.st_shndx as u32;
+    let has_address =
+        symbol.st_value != 0 || section == SHN_ABS || symbol.st_type() == sym::STT_TLS;
+    let hidden = matches!(symbol.st_visibility(), sym::STV_HIDDEN | sym::STV_INTERNAL);
+    match (symbol.st_bind(), section) {
+        (sym::STB_LOCAL, _) => Role::Private,
+        (sym::STB_WEAK, SHN_UNDEF) => Role::WeakImport,
+        (_, SHN_UNDEF) => Role::Import,
+        _ if has_address && !hidden => Role::Export,
+        _ => Role::Private,
+    }
+}
