@@ -1,0 +1,225 @@
+//! Where the loader looks for a name, in order, and what it makes of each file there.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::io::ErrorKind;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::io::Errno;
+
+use super::{Library, Loader};
+use crate::elf::ElfError;
+use crate::source::paths;
+
+/// Why the loader looked in a place.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Rule {
+    /// It was asked for by path.
+    Path,
+    Preload,
+    /// The `DT_RPATH` of this object.
+    Rpath(PathBuf),
+    LibraryPath,
+    /// The `DT_RUNPATH` of this object.
+    Runpath(PathBuf),
+    Cache,
+    DefaultFolder,
+}
+
+#[derive(Debug, Clone)]
+pub struct Attempt {
+    pub path: PathBuf,
+    pub rule: Rule,
+    pub outcome: Outcome,
+}
+
+#[derive(Debug, Clone)]
+pub enum Outcome {
+    Found(Arc<Library>),
+    Absent,
+    /// A link to this path, which does not exist.
+    Dangling(PathBuf),
+    /// Built for another class or machine.
+    Foreign,
+    Denied,
+    /// The loader gives up here, without trying further places.
+    Unusable(ElfError),
+}
+
+impl Loader<'_> {
+    /// Every place that is tried for `name`, lazily. `requesters` is the object that asks, then
+    /// the objects whose `DT_NEEDED` brought it in, then the program.
+    pub fn attempts<'s>(
+        &'s self,
+        name: &'s OsStr,
+        requesters: &'s [&'s Library],
+    ) -> Box<dyn Iterator<Item = Attempt> + 's> {
+        let requester = requesters.first().copied();
+        if name.as_bytes().contains(&b'/') {
+            let path = self.expand(name, requester);
+            return Box::new(std::iter::once(self.attempt(path, Rule::Path)));
+        }
+        let runpath = requester.and_then(|it| Some((it, it.object.runpath.as_deref()?)));
+        let rpaths = requesters.iter().filter(move |_| runpath.is_none()).filter_map(|it| {
+            Some((it.object.rpath.as_deref()?, Some(*it), Rule::Rpath(it.path.clone())))
+        });
+        let program = requesters.last().copied().filter(|last| last.object.is_program);
+        let library_path = self.system.variables.get("LD_LIBRARY_PATH");
+        let lists = rpaths
+            .chain(library_path.map(|list| (list, program, Rule::LibraryPath)))
+            .chain(runpath.map(|(it, list)| (list, Some(it), Rule::Runpath(it.path.clone()))));
+        let listed = lists.flat_map(move |(list, owner, rule)| {
+            let folders = self.folders_in(list, owner, rule == Rule::LibraryPath);
+            folders.flat_map(move |folder| self.places(&folder, name, &rule))
+        });
+
+        let defaults = &self.platform.default_folders;
+        let use_defaults = !requester.is_some_and(|it| it.object.skips_default_folders);
+        let cached = std::iter::once_with(|| self.cache.lookup(name))
+            .flatten()
+            .filter(move |path| use_defaults || !defaults.iter().any(|it| path.starts_with(it)))
+            .map(|path| (path.to_owned(), Rule::Cache));
+        let default = defaults
+            .iter()
+            .filter(move |_| use_defaults)
+            .flat_map(move |folder| self.places(folder, name, &Rule::DefaultFolder));
+        Box::new(listed.chain(cached).chain(default).map(|(path, rule)| self.attempt(path, rule)))
+    }
+
+    /// An empty list names no folder, but an empty entry in a list is the working folder.
+    fn folders_in<'s>(
+        &'s self,
+        list: &'s OsStr,
+        owner: Option<&'s Library>,
+        split_at_semicolons: bool,
+    ) -> impl Iterator<Item = PathBuf> + 's {
+        list.as_bytes()
+            .split(move |&byte| byte == b':' || (split_at_semicolons && byte == b';'))
+            .filter(move |_| !list.is_empty())
+            .map(move |entry| self.expand(OsStr::from_bytes(entry), owner))
+    }
+
+    fn places(&self, folder: &Path, name: &OsStr, rule: &Rule) -> Vec<(PathBuf, Rule)> {
+        let known = self.subfolders.get(folder).map(|known| Arc::clone(&known));
+        let folders = known.unwrap_or_else(|| {
+            let folders: Arc<[PathBuf]> = self.existing_subfolders(folder).into();
+            self.subfolders.insert(folder.to_owned(), Arc::clone(&folders));
+            folders
+        });
+        folders.iter().map(|folder| (folder.join(name), rule.clone())).collect()
+    }
+
+    /// Ends with the folder itself.
+    fn existing_subfolders(&self, folder: &Path) -> Vec<PathBuf> {
+        let source = &self.system.source;
+        let folder = self.system.tidy(folder);
+        let mut found = Vec::new();
+        if source.is_dir(&folder) {
+            let all = self.platform.subfolders.iter().map(|subfolder| folder.join(subfolder));
+            found.extend(all.filter(|path| source.is_dir(path)));
+        }
+        found.push(folder);
+        found
+    }
+
+    /// Substitutes `$ORIGIN`, `$LIB` and `$PLATFORM`, and makes the path absolute.
+    fn expand(&self, path: &OsStr, owner: Option<&Library>) -> PathBuf {
+        let origin = owner.map_or(Path::new(""), |owner| paths::folder_of(&owner.path));
+        let tokens = [
+            ("ORIGIN", origin.as_os_str()),
+            ("LIB", self.platform.lib_token().as_os_str()),
+            ("PLATFORM", OsStr::new(self.platform.name)),
+        ];
+        let mut pieces = path.as_bytes().split(|&byte| byte == b'$');
+        let mut expanded = pieces.next().unwrap_or_default().to_vec();
+        for piece in pieces {
+            let known =
+                tokens.iter().find_map(|(token, value)| Some((value, after(piece, token)?)));
+            let (value, rest) = known.map_or((&b"$"[..], piece), |(v, rest)| (v.as_bytes(), rest));
+            expanded.extend_from_slice(value);
+            expanded.extend_from_slice(rest);
+        }
+        self.system.working_dir.join(OsString::from_vec(expanded))
+    }
+
+    pub(super) fn attempt(&self, path: PathBuf, rule: Rule) -> Attempt {
+        let outcome = match self.object(&path) {
+            Ok((_, object)) if object.machine != self.platform.machine => Outcome::Foreign,
+            Ok((_, object)) if object.is_program => Outcome::Unusable(ElfError::NotDynamic),
+            Ok((id, object)) => {
+                let library = Library { path: path.clone(), id, object, rule: rule.clone() };
+                Outcome::Found(Arc::new(library))
+            }
+            Err(ElfError::ForeignClass) => Outcome::Foreign,
+            Err(ElfError::Unreadable(ErrorKind::PermissionDenied, _)) => Outcome::Denied,
+            Err(ElfError::Unreadable(kind, _)) if leads_nowhere(kind) => {
+                self.system.source.read_link(&path).map_or(Outcome::Absent, Outcome::Dangling)
+            }
+            Err(error) => Outcome::Unusable(error),
+        };
+        Attempt { path, rule, outcome }
+    }
+}
+
+fn leads_nowhere(kind: ErrorKind) -> bool {
+    matches!(kind, ErrorKind::NotFound | ErrorKind::NotADirectory) || kind == Errno::LOOP.kind()
+}
+
+/// What follows `TOKEN` or `{TOKEN}` at the start of `text`.
+fn after<'t>(text: &'t [u8], token: &str) -> Option<&'t [u8]> {
+    if let Some(braced) = text.strip_prefix(b"{") {
+        return braced.strip_prefix(token.as_bytes())?.strip_prefix(b"}");
+    }
+    let rest = text.strip_prefix(token.as_bytes())?;
+    rest.first().is_none_or(|next| !next.is_ascii_alphanumeric() && *next != b'_').then_some(rest)
+}
+
+impl Outcome {
+    pub fn ends_search(&self) -> bool {
+        matches!(self, Self::Found(_) | Self::Unusable(_))
+    }
+}
+
+impl Rule {
+    /// A stable name for JSON.
+    pub fn key(&self) -> &'static str {
+        match self {
+            Self::Path => "path",
+            Self::Preload => "preload",
+            Self::Rpath(_) => "rpath",
+            Self::LibraryPath => "ld-library-path",
+            Self::Runpath(_) => "runpath",
+            Self::Cache => "ld-so-cache",
+            Self::DefaultFolder => "default-folder",
+        }
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Path => write!(f, "its path"),
+            Self::Preload => write!(f, "LD_PRELOAD or /etc/ld.so.preload"),
+            Self::Rpath(owner) => write!(f, "DT_RPATH of {}", paths::file_name(owner)),
+            Self::LibraryPath => write!(f, "LD_LIBRARY_PATH"),
+            Self::Runpath(owner) => write!(f, "DT_RUNPATH of {}", paths::file_name(owner)),
+            Self::Cache => write!(f, "/etc/ld.so.cache"),
+            Self::DefaultFolder => write!(f, "the default folders"),
+        }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Found(_) => write!(f, "found"),
+            Self::Absent => write!(f, "not there"),
+            Self::Dangling(target) => write!(f, "a dangling link to {}", target.display()),
+            Self::Foreign => write!(f, "built for another machine"),
+            Self::Denied => write!(f, "permission denied"),
+            Self::Unusable(error) => write!(f, "{error}"),
+        }
+    }
+}
