@@ -1,0 +1,72 @@
+//! Where a report goes, and in which formats.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use super::{FAILED, PASSED};
+use crate::error::{AtPath, Error, Result};
+use crate::report::format::Format;
+use crate::report::{Report, Severity};
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Report")]
+pub struct Output {
+    /// The report's format [default: text]. Repeat it, with an --output for each, to write several
+    #[arg(long, value_name = "FORMAT")]
+    format: Vec<Format>,
+    /// The file for the --format in the same position; `-` or none is standard output
+    #[arg(long, short, value_name = "FILE")]
+    output: Vec<PathBuf>,
+    /// The least severity that fails the run [default: error]
+    #[arg(long, value_name = "SEVERITY", value_parser = fail_on_parser())]
+    fail_on: Option<Severity>,
+    /// Show notes, and the tables that are long
+    #[arg(long, short)]
+    verbose: bool,
+}
+
+impl Output {
+    /// Makes the check, writes its report, and gives the exit status.
+    pub fn deliver(&self, check: impl FnOnce() -> Result<Report>) -> Result<u8> {
+        let destinations = self.destinations()?;
+        let mut report = check()?;
+        report.fail_on = self.fail_on.unwrap_or(report.fail_on);
+        for (format, file) in destinations {
+            write(file, &format.render(&report, self.verbose))?;
+        }
+        Ok(if report.passed() { PASSED } else { FAILED })
+    }
+
+    fn destinations(&self) -> Result<Vec<(Format, Option<&Path>)>> {
+        let formats = if self.format.is_empty() { &[Format::Text] } else { &self.format[..] };
+        if self.output.len() > formats.len() {
+            return Err(Error::usage("each --output needs a --format of its own"));
+        }
+        let file = |index| self.output.get(index).map(PathBuf::as_path).filter(|it| *it != "-");
+        let files: Vec<_> = (0..formats.len()).map(file).collect();
+        if !itertools::Itertools::all_unique(&mut files.iter()) {
+            return Err(Error::usage(
+                "two formats would go to one place; give each its own --output",
+            ));
+        }
+        Ok(formats.iter().copied().zip(files).collect())
+    }
+}
+
+/// Writes to a file, without colour, or else to standard output. A closed pipe is no error.
+pub fn write(file: Option<&Path>, text: &str) -> Result<()> {
+    let Some(file) = file else {
+        let mut stdout = anstream::stdout().lock();
+        return match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+            Err(closed) if closed.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            outcome => outcome.at("standard output"),
+        };
+    };
+    std::fs::write(file, anstream::adapter::strip_str(text).to_string()).at(file)
+}
+
+fn fail_on_parser() -> impl clap::builder::TypedValueParser<Value = Severity> {
+    use clap::builder::{PossibleValuesParser, TypedValueParser};
+    PossibleValuesParser::new(["error", "warning"])
+        .map(|name| if name == "error" { Severity::Error } else { Severity::Warning })
+}

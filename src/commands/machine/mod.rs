@@ -1,0 +1,3 @@
+//! The commands that look at machines.
+
+pub mod host;

@@ -1,0 +1,1 @@
+//! What is known of a machine: its driver, devices and GPUs.

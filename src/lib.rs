@@ -1,0 +1,28 @@
+//! stackcheck finds why a CUDA stack does not work, and the command that mends it.
+//!
+//! Data flows one way. [`source`] gives bytes; [`elf`], `python` and `host` turn them into facts;
+//! [`loader`] and `survey` resolve what would load; `checks` judge; [`report`] renders.
+//! `commands` ties those steps together for the command line and for the Python module.
+//!
+//! The stable interfaces are the command line, its JSON and the Python module. The Rust API is
+//! [`run`] alone.
+#![allow(rustdoc::private_intra_doc_links)]
+
+mod checks;
+mod cli;
+mod commands;
+mod cuda;
+mod elf;
+mod error;
+mod host;
+mod loader;
+mod lxc;
+mod matrix;
+#[path = "../probes/mod.rs"]
+mod probes;
+mod report;
+mod source;
+mod target;
+mod version;
+
+pub use self::cli::run;

@@ -1,0 +1,1 @@
+//! LXC and Proxmox container configuration.

@@ -1,0 +1,84 @@
+//! Who ships a library, and whose a symbol is.
+
+use super::{CudaLibrary, LIBRARIES, SystemLibrary};
+use crate::source::paths::{library_stem, library_version};
+
+/// Whether the driver supplies this library, so that no package or image should.
+pub fn is_driver_library(name: &str) -> bool {
+    LIBRARIES.driver.stems.iter().any(|stem| stem == library_stem(name))
+}
+
+pub fn is_driver_symbol(symbol: &str) -> bool {
+    LIBRARIES.driver.symbol_prefixes.iter().any(|prefix| has_prefix(symbol, prefix))
+        && cuda_library_of_symbol(symbol).is_none()
+}
+
+pub fn cuda_library(name: &str) -> Option<&'static CudaLibrary> {
+    LIBRARIES.cuda.iter().find(|library| library.ships(name))
+}
+
+pub fn cuda_library_of_symbol(symbol: &str) -> Option<&'static CudaLibrary> {
+    let longest_prefix = |library: &CudaLibrary| {
+        let fitting = library.symbol_prefixes.iter().filter(|prefix| has_prefix(symbol, prefix));
+        fitting.map(String::len).max()
+    };
+    LIBRARIES
+        .cuda
+        .iter()
+        .filter(|it| longest_prefix(it).is_some())
+        .max_by_key(|it| longest_prefix(it))
+}
+
+/// The CUDA major that a library's name shows, such as 12 for `libcufft.so.11`.
+pub fn cuda_major(name: &str) -> Option<u32> {
+    let soname_version = library_version(name)?.split('.').next()?;
+    cuda_library(name)?.cuda_by_soname.get(soname_version).copied()
+}
+
+pub fn system_library(name: &str) -> Option<&'static SystemLibrary> {
+    LIBRARIES.system.iter().find(|library| library.name == name)
+}
+
+/// The prefix must end where a word of the name does: `cu` fits `cuInit`, and not `cudaFree`.
+fn has_prefix(symbol: &str, prefix: &str) -> bool {
+    let rest = symbol.trim_start_matches('_').strip_prefix(prefix);
+    rest.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_uppercase() || c == '_'))
+}
+
+impl CudaLibrary {
+    pub fn wheel_for(&self, cuda_major: u32) -> String {
+        match cuda_major {
+            13.. if !self.keeps_suffix => self.wheel.clone(),
+            _ => format!("{}-cu{cuda_major}", self.wheel),
+        }
+    }
+
+    pub fn ships(&self, name: &str) -> bool {
+        self.stems.iter().any(|stem| stem == library_stem(name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn symbols_are_traced_to_their_library() {
+        let title = |symbol| cuda_library_of_symbol(symbol).map(|it| it.title.as_str());
+        assert_eq!(title("ncclCommRegister"), Some("NCCL"));
+        assert_eq!(title("__nvJitLinkComplete_12_4"), Some("nvJitLink"));
+        assert_eq!(title("cusparseLtInit"), Some("cuSPARSELt"));
+        assert_eq!(title("cuInit"), None);
+        assert!(is_driver_symbol("cuInit") && !is_driver_symbol("cudaFree"));
+        assert!(!is_driver_symbol("cuFileRead"));
+    }
+
+    #[test]
+    fn wheels_dropped_their_suffix_with_cuda_13() {
+        let wheel = |name, major| cuda_library(name).unwrap().wheel_for(major);
+        assert_eq!(wheel("libnvrtc.so.12", 12), "nvidia-cuda-nvrtc-cu12");
+        assert_eq!(wheel("libnvrtc.so.13", 13), "nvidia-cuda-nvrtc");
+        assert_eq!(wheel("libnccl.so.2", 13), "nvidia-nccl-cu13");
+        assert_eq!(cuda_major("libcufft.so.11"), Some(12));
+    }
+}

@@ -1,0 +1,33 @@
+//! Typed access to the knowledge in `matrix/`. Each table is parsed when it is first used.
+
+mod codes;
+pub mod gpus;
+pub mod libraries;
+pub mod result_codes;
+mod schema;
+pub mod toolkits;
+
+use std::sync::LazyLock;
+
+pub use self::codes::Code;
+pub use self::schema::*;
+
+macro_rules! embedded {
+    ($name:literal) => {
+        LazyLock::new(|| {
+            serde_json::from_str(include_str!(concat!(env!("OUT_DIR"), "/", $name, ".json")))
+                .expect("build.rs has validated this table")
+        })
+    };
+}
+
+static TOOLKITS: LazyLock<Toolkits> = embedded!("toolkits");
+static GPUS: LazyLock<Gpus> = embedded!("gpus");
+static RESULT_CODES: LazyLock<ResultCodes> = embedded!("result-codes");
+static LIBRARIES: LazyLock<Libraries> = embedded!("libraries");
+pub static PACKAGES: LazyLock<Packages> = embedded!("packages");
+
+/// Whether `text` matches a pattern from a table, in which `*` stands for anything.
+pub fn matches(pattern: &str, text: &str) -> bool {
+    glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(text))
+}

@@ -1,0 +1,73 @@
+//! Drivers, toolkits, GPUs and result codes.
+
+use serde::Deserialize;
+
+use crate::cuda::Capability;
+use crate::version::Dotted;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Toolkits {
+    /// Oldest first.
+    pub toolkits: Vec<Toolkit>,
+    pub majors: Vec<CudaMajor>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Toolkit {
+    pub cuda: Dotted,
+    /// The driver that it was released with, or only its branch.
+    pub driver: Dotted,
+    pub ptx: Option<Dotted>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CudaMajor {
+    pub major: u32,
+    /// The oldest driver that runs any toolkit of this major.
+    pub least_driver: Dotted,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Gpus {
+    pub generations: Vec<Generation>,
+    pub models: Vec<GpuModel>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Generation {
+    pub capability: Capability,
+    pub first_cuda: Dotted,
+    pub last_cuda: Option<Dotted>,
+    pub last_branch: Option<u32>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GpuModel {
+    pub name: String,
+    pub capability: Capability,
+    #[serde(default)]
+    pub pci: Vec<u16>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ResultCodes {
+    pub cuda: Vec<ResultCode>,
+    pub nvml: Vec<ResultCode>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ResultCode {
+    pub code: i32,
+    pub name: String,
+    /// The text that NVIDIA's libraries print for it.
+    pub message: String,
+    pub meaning: String,
+}

@@ -1,0 +1,63 @@
+//! The shape of each file in `matrix/`. `build.rs` compiles this too, to validate them.
+
+mod hardware;
+mod software;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::hardware::*;
+pub use self::software::*;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[allow(dead_code, reason = "only build.rs reads it")]
+pub struct About {
+    pub date: String,
+}
+
+/// A finding code's page, which `explain`, SARIF and the docs all show.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Page<Text> {
+    pub layer: Layer,
+    pub what: Text,
+    pub why: Text,
+    pub fix: Text,
+}
+
+/// The layers of the stack from the bottom up, which is the order of causes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Layer {
+    Driver,
+    Devices,
+    Container,
+    Gpus,
+    Tuning,
+    Packages,
+    Libraries,
+    Symbols,
+    GpuCode,
+    Import,
+    Fleet,
+    Policy,
+}
+
+impl Layer {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Driver => "Driver",
+            Self::Devices => "Devices",
+            Self::Container => "Container",
+            Self::Gpus => "GPUs",
+            Self::Tuning => "Tuning",
+            Self::Packages => "Packages",
+            Self::Libraries => "Libraries",
+            Self::Symbols => "Symbols",
+            Self::GpuCode => "GPU code",
+            Self::Import => "Import",
+            Self::Fleet => "Fleet",
+            Self::Policy => "Policy",
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Libraries, and what is known of particular packages.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Libraries {
+    pub driver: DriverLibraries,
+    pub cuda: Vec<CudaLibrary>,
+    pub system: Vec<SystemLibrary>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DriverLibraries {
+    pub stems: Vec<String>,
+    pub symbol_prefixes: Vec<String>,
+}
+
+/// Libraries that one of NVIDIA's packages ships together.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CudaLibrary {
+    pub title: String,
+    pub stems: Vec<String>,
+    pub symbol_prefixes: Vec<String>,
+    /// Without the `-cu12` that some releases add.
+    pub wheel: String,
+    #[serde(default)]
+    pub keeps_suffix: bool,
+    /// The CUDA major for each version in a SONAME, where that tells.
+    #[serde(default)]
+    pub cuda_by_soname: BTreeMap<String, u32>,
+    /// Whether its libraries work only with each other's exact version.
+    #[serde(default)]
+    pub must_match: bool,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SystemLibrary {
+    pub name: String,
+    pub debian: String,
+    pub fedora: String,
+    pub conda: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Packages {
+    pub files: Vec<FileRule>,
+    pub opens: Vec<RuntimeOpens>,
+    pub companions: Vec<Companions>,
+    pub preferred: Vec<Preferred>,
+    pub compilers: Vec<Compiler>,
+    pub torch_companions: Vec<TorchCompanion>,
+}
+
+/// Overrides the general rules on how much some files matter.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FileRule {
+    /// Matched against the path under `site-packages`.
+    pub pattern: String,
+    pub need: Need,
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Need {
+    /// Nothing is lost that the user asked for.
+    Optional,
+    /// The package imports without it, but some of it does not work.
+    Feature,
+    Required,
+}
+
+/// Libraries that a package opens by name, which no `DT_NEEDED` shows.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RuntimeOpens {
+    /// A pattern for the package's name.
+    pub package: String,
+    /// The versions of the package to which this applies.
+    #[serde(default)]
+    pub versions: String,
+    /// The file whose search path is used.
+    pub caller: String,
+    pub libraries: Vec<String>,
+    /// Whether the package also looks in NVIDIA's wheels by itself.
+    #[serde(default)]
+    pub searches_wheels: bool,
+    pub reason: String,
+}
+
+/// Packages that must have their leader's version.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Companions {
+    pub leader: String,
+    pub followers: Vec<String>,
+    pub reason: String,
+}
+
+/// Which of two packages with the same files is the one that the user means.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Preferred {
+    pub package: String,
+    pub over: String,
+    pub reason: String,
+}
+
+/// A package that compiles GPU code as it runs.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Compiler {
+    pub package: String,
+    pub tool: CompilerTool,
+    /// A package of ready-built kernels that makes the tool unnecessary.
+    pub unless: Option<String>,
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CompilerTool {
+    Nvcc,
+    CCompiler,
+    BundledPtxas,
+}
+
+/// A package that is released with each torch, under a number that follows torch's.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TorchCompanion {
+    pub package: String,
+    pub major: u64,
+    pub minor_offset: u64,
+}

@@ -1,0 +1,118 @@
+//! A fix, as typed steps that know nothing of the user's installer or shell.
+
+use std::ffi::{OsStr, OsString};
+
+use schemars::JsonSchema;
+use serde::{Serialize, Serializer};
+
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+pub struct Fix {
+    pub summary: String,
+    pub steps: Vec<Step>,
+    /// The steps as shell commands or, for an image, as lines for its build.
+    pub commands: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Step {
+    Install(Install),
+    Uninstall {
+        packages: Vec<String>,
+    },
+    CondaInstall {
+        packages: Vec<String>,
+        reinstall: bool,
+    },
+    /// Installs the system package that ships a file. The names differ by distribution.
+    SystemInstall {
+        debian: String,
+        fedora: String,
+    },
+    /// Without a value, unsets the variable.
+    SetVariable {
+        name: String,
+        value: Option<Word>,
+    },
+    PrependPath {
+        name: String,
+        folder: Word,
+    },
+    /// Adds a line to a file that belongs to root.
+    AppendLine {
+        path: Word,
+        line: Word,
+    },
+    Run {
+        command: Vec<Word>,
+        as_root: bool,
+    },
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Install {
+    /// Requirements, such as `torch==2.9.1`.
+    pub packages: Vec<String>,
+    /// An index to use beside the default one.
+    pub index_url: Option<String>,
+    /// Rewrites the files of these packages alone, even at the installed version.
+    pub reinstall: bool,
+    /// Compiles them against what is installed.
+    pub from_source: bool,
+}
+
+/// An argument or a path, which need not be UTF-8.
+#[derive(Debug, Clone, PartialEq, Eq, JsonSchema)]
+pub struct Word(#[schemars(with = "String")] pub OsString);
+
+impl Fix {
+    pub fn new(summary: impl Into<String>, steps: impl IntoIterator<Item = Step>) -> Self {
+        Self { summary: summary.into(), steps: steps.into_iter().collect(), commands: Vec::new() }
+    }
+
+    /// For what no command can do, such as a change of firmware settings.
+    pub fn advice(summary: impl Into<String>) -> Self {
+        Self::new(summary, [])
+    }
+}
+
+impl Step {
+    pub fn install(packages: impl IntoIterator<Item = String>) -> Self {
+        Self::Install(Install { packages: packages.into_iter().collect(), ..Install::default() })
+    }
+
+    pub fn reinstall(packages: impl IntoIterator<Item = String>) -> Self {
+        let packages = packages.into_iter().collect();
+        Self::Install(Install { packages, reinstall: true, ..Install::default() })
+    }
+
+    pub fn run(command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        Self::Run { command: command.into_iter().map(Word::new).collect(), as_root: false }
+    }
+
+    pub fn run_as_root(command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        Self::Run { command: command.into_iter().map(Word::new).collect(), as_root: true }
+    }
+
+    pub fn append_line(path: impl AsRef<OsStr>, line: impl AsRef<OsStr>) -> Self {
+        Self::AppendLine { path: Word::new(path), line: Word::new(line) }
+    }
+}
+
+impl Word {
+    pub fn new(text: impl AsRef<OsStr>) -> Self {
+        Self(text.as_ref().to_owned())
+    }
+}
+
+impl AsRef<OsStr> for Word {
+    fn as_ref(&self) -> &OsStr {
+        &self.0
+    }
+}
+
+impl Serialize for Word {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0.display())
+    }
+}

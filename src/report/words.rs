@@ -1,0 +1,69 @@
+//! Small pieces of English, and keeping inspected text inert.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+
+use itertools::Itertools;
+
+/// `1 file`, `33,919 files`, `2 libraries`.
+pub fn count(number: usize, noun: &str) -> String {
+    let digits = number.to_string();
+    let grouped = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).join(",");
+    match noun.strip_suffix('y') {
+        _ if number == 1 => format!("1 {noun}"),
+        Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{grouped} {stem}ies"),
+        _ => format!("{grouped} {noun}s"),
+    }
+}
+
+/// `a`, `a and b`, `a, b and c`.
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    let items = items.into_iter().map(|item| item.to_string()).collect_vec();
+    match &items[..] {
+        [rest @ .., last] if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
+        _ => items.concat(),
+    }
+}
+
+/// Names the first few items and counts the rest: `a, b and 3 more`.
+pub fn some(items: impl IntoIterator<Item = impl Display>, shown: usize) -> String {
+    let mut items = items.into_iter().map(|item| item.to_string()).collect_vec();
+    if items.len() > shown + 1 {
+        let rest = items.split_off(shown).len();
+        items.push(format!("{rest} more"));
+    }
+    list(items)
+}
+
+/// Whether a terminal or a viewer would act on this character instead of showing it.
+pub fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One line that shows every character of `text`, escaping those that would act.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.chars().any(is_unprintable) {
+        return text.into();
+    }
+    let show = |c: char| if is_unprintable(c) { c.escape_default().to_string() } else { c.into() };
+    text.chars().map(show).collect::<String>().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_and_lists_read_as_english() {
+        assert_eq!(count(1, "library"), "1 library");
+        assert_eq!(count(1_033_919, "library"), "1,033,919 libraries");
+        assert_eq!(count(0, "key"), "0 keys");
+        assert_eq!(some(["a", "b", "c"], 2), "a, b and c");
+        assert_eq!(some(["a", "b", "c", "d"], 2), "a, b and 2 more");
+    }
+
+    #[test]
+    fn control_characters_are_shown() {
+        assert_eq!(printable("a\n\x1b[2J\u{202e}é"), r"a\n\u{1b}[2J\u{202e}é");
+    }
+}

@@ -1,0 +1,54 @@
+//! The machine that an environment is judged against, reduced to what the judging needs. This
+//! machine, a snapshot and `--gpu` with `--driver` all come to the same value.
+
+use std::collections::BTreeSet;
+use std::str::FromStr;
+
+use crate::cuda::Capability;
+use crate::matrix::{gpus, toolkits};
+use crate::version::Dotted;
+
+#[derive(Debug, Clone, Default)]
+pub struct Target {
+    /// The kernel module's version.
+    pub driver: Option<Dotted>,
+    /// The CUDA version that the machine's libcuda reported, if it was asked.
+    pub reported_cuda: Option<Dotted>,
+    pub gpus: Vec<Gpu>,
+    /// What the machine's libcuda exports, if it was read.
+    pub driver_exports: Option<BTreeSet<String>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Gpu {
+    pub name: Option<String>,
+    /// Unknown for a model that is not in the matrix and could not be probed.
+    pub capability: Option<Capability>,
+}
+
+impl Target {
+    /// The newest CUDA that the driver fully supports.
+    pub fn cuda(&self) -> Option<Dotted> {
+        self.reported_cuda.or_else(|| Some(toolkits::for_driver(self.driver?)?.cuda))
+    }
+
+    pub fn capabilities(&self) -> BTreeSet<Capability> {
+        self.gpus.iter().filter_map(|gpu| gpu.capability).collect()
+    }
+}
+
+impl FromStr for Gpu {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if let Some(model) = gpus::by_name(text) {
+            return Ok(Self { name: Some(model.name.clone()), capability: Some(model.capability) });
+        }
+        match Capability::try_from(text.to_owned()) {
+            Ok(capability) => Ok(Self { name: None, capability: Some(capability) }),
+            Err(_) => Err(format!(
+                "`{text}` is not a known GPU; give a model such as h100, or a capability such as sm_90"
+            )),
+        }
+    }
+}
