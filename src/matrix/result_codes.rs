@@ -17,3 +17,16 @@ pub fn cuda(code: i32) -> Option<&'static ResultCode> {
 pub fn nvml(code: i32) -> Option<&'static ResultCode> {
     all_nvml().iter().find(|known| known.code == code)
 }
+
+/// Such as `999 (CUDA_ERROR_UNKNOWN)`.
+pub fn cuda_label(code: i32) -> String {
+    label(code, cuda(code))
+}
+
+pub fn nvml_label(code: i32) -> String {
+    label(code, nvml(code))
+}
+
+fn label(code: i32, known: Option<&ResultCode>) -> String {
+    format!("{code} ({})", known.map_or("a code that stackcheck does not know", |it| &it.name))
+}
