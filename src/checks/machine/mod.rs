@@ -1,1 +1,79 @@
-//! Checks of a machine and of its containers.
+//! Judges machines: why CUDA does not initialise, what an LXC configuration lets through, and how
+//! snapshots differ.
+
+mod cdi;
+mod diagnosis;
+mod driver;
+mod gpus;
+mod libraries;
+mod nodes;
+mod probes;
+mod remedies;
+mod tuning;
+mod visibility;
+
+use itertools::Itertools;
+
+use crate::host::{Host, Platform};
+use crate::report::words::count;
+use crate::report::{Check, Layer, Report, Severity};
+
+pub fn check(host: &Host, expect_gpus: Option<usize>, report: &mut Report) {
+    describe(host, report);
+    probes::check(host, report);
+    let cause = diagnosis::primary_cause(host);
+    match expect_gpus {
+        Some(_) if cause.is_some() => report.skip(Check::GpuCount, "CUDA does not initialise"),
+        Some(expected) => gpus::check_count(host, expected, report),
+        None => {}
+    }
+    match cause {
+        Some(cause) => report.add(cause),
+        None => {
+            // With CUDA working, these are worth knowing. Beside a failure they would be noise.
+            report.findings.extend(libraries::nvml_fails(host));
+            report.findings.extend(visibility::drops_entries(host));
+            report.findings.extend(nodes::remarks(host));
+            report.findings.extend(gpus::failed_launches(host));
+        }
+    }
+    report.findings.extend(cdi::stale_specs(host));
+    gpus::describe(host, report);
+    tuning::check(host, report);
+    for finding in report.findings.iter().filter(|it| it.severity > Severity::Note) {
+        // A fault is counted in its layer's row, so that row must be there.
+        report.layers.entry(finding.code.page().layer).or_insert_with(|| "none".into());
+    }
+
+    // Hundreds of exports belong in a snapshot, and would drown a report.
+    let mut facts = host.clone();
+    facts.libraries.iter_mut().flat_map(|it| &mut it.cuda).for_each(|it| it.exports.clear());
+    report.fact("host", facts);
+}
+
+fn describe(host: &Host, report: &mut Report) {
+    report.layer(Layer::Driver, driver_summary(host));
+    if let Some(nodes) = host.devices.nodes.as_ref().filter(|nodes| !nodes.is_empty()) {
+        let uvm = host.devices.majors.uvm().map(|major| format!(", nvidia-uvm on major {major}"));
+        report.layer(Layer::Devices, count(nodes.len(), "node") + &uvm.unwrap_or_default());
+    }
+    if let Some(container) = host.setting.container {
+        let cgroups = host.setting.cgroups.map(|version| format!(", cgroup {version}"));
+        report.layer(Layer::Container, container.to_string() + &cgroups.unwrap_or_default());
+    }
+}
+
+fn driver_summary(host: &Host) -> String {
+    let module = match (host.setting.platform, &host.module) {
+        (Platform::Wsl, _) => vec!["the Windows driver, through WSL".to_owned()],
+        (Platform::Jetson, _) => vec!["Jetson".to_owned()],
+        (Platform::Linux, None) => vec!["no kernel module".to_owned()],
+        (Platform::Linux, Some(module)) => {
+            let version = module.version.map_or("unknown version".into(), |it| it.to_string());
+            [version].into_iter().chain(module.flavour.map(|it| format!("{it} module"))).collect()
+        }
+    };
+    let cuda = host.target().cuda().map(|version| format!("CUDA {version}"));
+    let init = host.cuda_init().map(|code| format!("cuInit gave {code}"));
+    module.into_iter().chain(cuda).chain(init).join(", ")
+}

@@ -1,24 +1,75 @@
 //! `stackcheck host`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
+use crate::checks;
 use crate::error::Result;
+use crate::host::snapshot::Snapshot;
+use crate::host::{Host, Probing};
+use crate::loader::{Loader, Process};
+use crate::probes::Launch;
 use crate::report::shell::Shell;
-use crate::report::{Check, Report};
-use crate::source::System;
+use crate::report::words::count;
+use crate::report::{Check, Layer, Report};
+use crate::source::{System, paths};
 
 #[derive(Debug, Default, clap::Args, serde::Deserialize)]
 #[group(skip)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
+    /// Fail unless exactly this many GPUs are usable
+    #[arg(long, value_name = "N")]
+    pub expect_gpus: Option<usize>,
+    /// Run a small kernel on each GPU, and show peer access
+    #[arg(long, conflicts_with_all = ["root", "target"])]
+    pub launch: bool,
+    /// The time limit for each probe [default: 60]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub timeout: Option<u32>,
     /// Read everything, /proc, /sys and /dev included, from under this folder, and run no probe
     #[arg(long, value_name = "DIR")]
     pub root: Option<PathBuf>,
+    /// Diagnose the machine in this snapshot instead of this one
+    #[arg(long, value_name = "SNAPSHOT", conflicts_with = "root")]
+    pub target: Option<PathBuf>,
 }
 
 pub fn run(options: &Options) -> Result<Report> {
     let system = System::open(options.root.as_deref())?;
-    let mut report = Report::new("host", "this machine");
-    report.skip(Check::Host, "no host check is built yet");
+    let (subject, host) = match &options.target {
+        Some(path) => Snapshot::read(path).map(|snapshot| (snapshot.label, snapshot.host))?,
+        None => {
+            let subject = options.root.as_deref().map_or("this machine".into(), paths::text);
+            (subject, collect(&system, &probing(options.launch, options.timeout)))
+        }
+    };
+    let mut report = Report::new("host", subject);
+    checks::machine::check(&host, options.expect_gpus, &mut report);
+    account_for_launch(&host, options.launch, &mut report);
     Ok(report.finish(&Shell::on(&system)))
+}
+
+pub(super) fn probing(launch: bool, timeout: Option<u32>) -> Probing {
+    let time_limit = timeout.map(|seconds| Duration::from_secs(seconds.into()));
+    Probing { launch, time_limit: time_limit.unwrap_or(Probing::default().time_limit) }
+}
+
+/// The machine as a program with no search path of its own finds it.
+pub(super) fn collect(system: &System, probing: &Probing) -> Host {
+    let loader = Loader::new(system, None);
+    Host::collect(system, &Process::start(&loader, None).0, probing)
+}
+
+fn account_for_launch(host: &Host, requested: bool, report: &mut Report) {
+    let devices = host.cuda().into_iter().flat_map(|cuda| &cuda.devices);
+    let launches: Vec<_> = devices.filter_map(|device| device.launch.as_ref()).collect();
+    if !launches.is_empty() {
+        let passed = launches.iter().filter(|it| matches!(it, Launch::Passed { .. })).count();
+        report.layer(Layer::GpuCode, format!("a test kernel ran on {}", count(passed, "GPU")));
+    } else if requested {
+        report.skip(Check::Launch, "there was no GPU to run a kernel on");
+    } else if host.cuda_init() == Some(0) {
+        report.skip(Check::Launch, "--launch runs a kernel on each GPU");
+    }
 }

@@ -1,0 +1,213 @@
+//! Causes in the device nodes, and in the cgroup that guards them.
+
+use std::io;
+
+use itertools::Itertools;
+
+use super::libraries::explains_libcuda;
+use super::remedies::{self, on_host};
+use crate::host::{Container, Devices, Host, Node, Numbers};
+use crate::report::words::some;
+use crate::report::{Code, Confidence, Finding, Fix, Step};
+
+enum Fault {
+    Missing,
+    /// What LXC leaves when the source of an optional mount is missing.
+    NotADevice,
+    Stale {
+        found: Numbers,
+        expected: Numbers,
+    },
+    Denied(Numbers),
+    Forbidden {
+        permissions: u32,
+    },
+    Failed {
+        errno: i32,
+    },
+}
+
+fn fault(host: &Host, path: &str) -> Option<Fault> {
+    let Some(node) = host.devices.node(path) else {
+        return (!is_made_on_demand(host)).then_some(Fault::Missing);
+    };
+    let Some(found) = node.numbers else {
+        return (!is_made_on_demand(host)).then_some(Fault::NotADevice);
+    };
+    if let Some(expected) = host.devices.majors.numbers_of(path).filter(|it| *it != found) {
+        return Some(Fault::Stale { found, expected });
+    }
+    match host.errno(path)? {
+        0 => None,
+        libc::EPERM => Some(Fault::Denied(found)),
+        libc::EACCES => Some(Fault::Forbidden { permissions: node.permissions }),
+        errno => Some(Fault::Failed { errno }),
+    }
+}
+
+/// Outside a container, the first CUDA program loads `nvidia_uvm` and makes the nodes.
+fn is_made_on_demand(host: &Host) -> bool {
+    host.cuda_init().is_none() && host.setting.container.is_none()
+}
+
+fn examine(host: &Host, path: &str) -> Option<Finding> {
+    let remake = || match host.setting.container {
+        Some(container) => remedies::pass_devices(host, container),
+        None => vec![Fix::new("make the node", [make_node(path)])],
+    };
+    let finding = match fault(host, path)? {
+        Fault::Missing => Finding::error(Code::DeviceNodeMissing, format!("{path} does not exist"))
+            .fixes(remake()),
+        Fault::NotADevice => {
+            Finding::error(Code::DeviceNodeEmpty, format!("{path} is a plain file, not a device"))
+                .detail("why", "the host had no such node when the container started")
+                .fixes(remake())
+        }
+        Fault::Stale { found, expected } => stale(host, path, found, expected).fixes(remake()),
+        Fault::Denied(numbers) => denied(host, path, numbers),
+        Fault::Forbidden { permissions } => {
+            let open_up = Step::run_as_root(["chmod", "a+rw", path]);
+            Finding::error(Code::DevicePermission, format!("this user may not open {path}"))
+                .detail("open", format!("EACCES, with mode {permissions:04o}"))
+                .detail("", "a nodev mount, AppArmor and SELinux give the same error")
+                .fix(on_host(host, "open it to everyone, as the driver does by default", [open_up]))
+        }
+        Fault::Failed { errno } => {
+            let log = Step::run_as_root(["sh", "-c", "dmesg | grep NVRM"]);
+            Finding::error(Code::DeviceOpenFailed, format!("the driver fails to open {path}"))
+                .detail("open", io::Error::from_raw_os_error(errno).to_string())
+                .fix(on_host(host, "read the driver's reason; a lost GPU needs a reboot", [log]))
+        }
+    };
+    let finding = finding.evidence("path", path).evidence("node", host.devices.node(path));
+    Some(finding.evidence("errno", host.errno(path)))
+}
+
+fn make_node(path: &str) -> Step {
+    if path == Devices::UVM {
+        return remedies::make_uvm_nodes();
+    }
+    let minor = Devices::gpu_minor(path).unwrap_or(255);
+    Step::run_as_root(["nvidia-modprobe", "-c", &minor.to_string()])
+}
+
+fn stale(host: &Host, path: &str, found: Numbers, expected: Numbers) -> Finding {
+    let message = format!("{path} is device {found}, but the driver is now at {expected}");
+    let owner = host.devices.majors.owner(found.major).unwrap_or("no driver");
+    let from_cdi = matches!(
+        host.setting.container,
+        Some(Container::Docker | Container::Podman | Container::Kubernetes)
+    );
+    let origin = from_cdi.then(|| "a CDI spec from before the major moved does this".to_owned());
+    Finding::error(Code::DeviceNodeStale, message)
+        .detail("major", format!("{} belongs to {owner} in /proc/devices", found.major))
+        .details("why", origin)
+        .evidence("expected", expected)
+}
+
+fn denied(host: &Host, path: &str, numbers: Numbers) -> Finding {
+    let major = numbers.major;
+    let message = format!("the device cgroup denies {path}, which has major {major}");
+    let finding = Finding::error(Code::DeviceDenied, message)
+        .detail("open", format!("EPERM, though the node is right: {numbers}"))
+        .evidence("major", major)
+        .fixes(remedies::allow_major(host, major));
+    match host.setting.container {
+        Some(Container::Lxc) => {
+            let rule = remedies::lxc_rule(host, major);
+            finding.detail("needs", &rule).evidence("rule", rule)
+        }
+        Some(Container::Docker | Container::Kubernetes) => finding.detail(
+            "why",
+            "`systemctl daemon-reload` takes away devices that were given with --gpus; CDI's stay",
+        ),
+        _ => finding,
+    }
+}
+
+pub(super) fn control(host: &Host) -> Option<Finding> {
+    examine(host, Devices::CONTROL)
+}
+
+pub(super) fn uvm(host: &Host) -> Option<Finding> {
+    examine(host, Devices::UVM)
+}
+
+/// One usable GPU is enough: a container or a job is often given only some.
+pub(super) fn gpus(host: &Host) -> Option<Finding> {
+    let paths = gpu_paths(host);
+    if paths.iter().any(|path| fault(host, path).is_none()) {
+        return None;
+    }
+    let present = paths.iter().find(|path| host.devices.node(path).is_some());
+    examine(host, present.or(paths.first())?)
+}
+
+fn gpu_paths(host: &Host) -> Vec<String> {
+    host.pci.bound().filter_map(|card| card.minor).sorted().map(Devices::gpu_path).collect()
+}
+
+pub(super) fn jetson(host: &Host) -> Option<Finding> {
+    (host.errno(Devices::JETSON)? == libc::EACCES).then(|| {
+        let join = Step::run(["sh", "-c", r#"sudo usermod -aG video "$(id -un)""#]);
+        Finding::error(Code::DevicePermission, "this user may not open /dev/nvmap")
+            .detail("open", "EACCES")
+            .evidence("node", host.devices.node(Devices::JETSON))
+            .fix(Fix::new("join the video group, and log in again", [join]))
+    })
+}
+
+pub(super) fn none_in_container(host: &Host) -> Option<Finding> {
+    let container = host.setting.container?;
+    host.devices.nodes.as_ref()?.is_empty().then(|| {
+        let message = "the host has an NVIDIA driver, but this container was started without a GPU";
+        let finding = Finding::error(Code::ContainerWithoutGpu, message)
+            .detail("nodes", "there is no /dev/nvidia*")
+            .evidence("container", container);
+        explains_libcuda(finding).fixes(remedies::pass_devices(host, container))
+    })
+}
+
+pub(super) fn uvm_not_loaded(host: &Host) -> Option<Finding> {
+    if host.devices.majors.uvm().is_some() || is_made_on_demand(host) {
+        return None;
+    }
+    let restart = host.setting.container.map(|_| ", then create or start the container again");
+    let summary = format!("load it and make its nodes{}", restart.unwrap_or_default());
+    let sure = if host.cuda_init().is_some() { Confidence::Certain } else { Confidence::Likely };
+    let finding = Finding::error(Code::UvmNotLoaded, "the nvidia_uvm kernel module is not loaded")
+        .detail("majors", "/proc/devices does not list nvidia-uvm")
+        .evidence("has_nvidia_modprobe", host.setting.has_nvidia_modprobe);
+    Some(finding.confidence(sure).fix(on_host(host, &summary, [remedies::make_uvm_nodes()])))
+}
+
+pub(super) fn uvm_broken(host: &Host) -> Finding {
+    let summary = "stop what uses the GPUs, and load nvidia_uvm again";
+    Finding::error(Code::UvmBroken, "nvidia_uvm is in a bad state, as happens after a suspend")
+        .likely()
+        .fix(on_host(host, summary, remedies::reload_uvm()))
+}
+
+/// Oddities that did not stop CUDA.
+pub(super) fn remarks(host: &Host) -> Vec<Finding> {
+    let is_faulty = |node: &&Node| match node.numbers {
+        None => true,
+        Some(_) => host.errno(&node.path).is_some_and(|errno| errno != 0),
+    };
+    let unusable = host.devices.nodes.iter().flatten().filter(is_faulty);
+    let unusable = unusable.map(|node| &node.path).collect_vec();
+    let mut notes = Vec::new();
+    if !unusable.is_empty() {
+        let message = format!("{} cannot be used from here", some(&unusable, 4));
+        notes.push(Finding::note(Code::DeviceNodeUnusable, message).evidence("paths", unusable));
+    }
+    if let Some(before) = &host.nodes_before_probes {
+        let changed = host.devices.nodes.iter().flatten().filter(|node| !before.contains(node));
+        let changed = changed.map(|node| &node.path).collect_vec();
+        let message = format!("NVIDIA's libraries made {} during this check", some(&changed, 4));
+        let note = Finding::note(Code::DeviceNodesChanged, message).evidence("paths", &changed);
+        let note = note.detail("so", "a container that started earlier does not have them");
+        notes.extend((!changed.is_empty()).then_some(note));
+    }
+    notes
+}

@@ -1,0 +1,84 @@
+//! What became of the probes themselves: not run, crashed or hung.
+
+use super::libraries::{explains_libcuda, install_libraries};
+use super::remedies::on_host;
+use crate::host::Host;
+use crate::probes::Probed;
+use crate::probes::child::Ending;
+use crate::report::{Check, Code, Finding, Report, Severity, Step};
+
+pub(super) fn check(host: &Host, report: &mut Report) {
+    if host.devices.nodes.is_none() {
+        report.skip(Check::Devices, "the root folder has no /dev");
+    }
+    if host.libraries.is_none() {
+        report.skip(Check::DriverVersion, "the root folder has no libraries to compare");
+    }
+    let Some(probes) = &host.probes else {
+        for check in [Check::CudaInit, Check::Nvml, Check::DeviceRules] {
+            report.skip(check, "no probe runs on a root folder");
+        }
+        return;
+    };
+    if let Some(nodes) = &probes.nodes {
+        fate(host, nodes, Check::DeviceRules, report);
+    }
+    match &probes.nvml {
+        Some(nvml) => fate(host, nvml, Check::Nvml, report),
+        None => report.skip(Check::Nvml, "there is no libnvidia-ml.so.1"),
+    }
+    let Some(cuda) = &probes.cuda else {
+        return report.skip(Check::CudaInit, "there is no libcuda.so.1");
+    };
+    fate(host, cuda, Check::CudaInit, report);
+    if let Some(reason) = &cuda.answer.devices_skipped {
+        report.skip(Check::Devices, format!("the GPUs were not described: {reason}"));
+    }
+    if let Some(reason) = &cuda.answer.load_error {
+        let finding = Finding::error(Code::DriverLibraryMissing, "libcuda.so.1 does not load");
+        let finding = finding.detail("loader", reason).evidence("load_error", reason);
+        report.add(explains_libcuda(finding).fixes(install_libraries(host)));
+    }
+    if cuda.is_complete() && !cuda.stderr.is_empty() {
+        let note = Finding::note(Code::DriverLog, "libcuda wrote to standard error");
+        report.add(with_stderr(note, &cuda.stderr));
+    }
+}
+
+fn fate<T>(host: &Host, probe: &Probed<T>, check: Check, report: &mut Report) {
+    let Probed { ending, stopped_in, stderr, .. } = probe;
+    let code = match ending {
+        _ if probe.is_complete() => return,
+        Ending::Timeout { .. } => Code::ProbeHung,
+        // NVML's failure to start hides no verdict. That of the CUDA probe would read as a pass.
+        Ending::NotStarted { .. } if check != Check::CudaInit => {
+            return report.skip(check, format!("the probe {ending}"));
+        }
+        _ => Code::ProbeCrashed,
+    };
+    // A stuck GPU stops every probe. Say it once, for the one that matters most.
+    let cuda = host.probes.as_ref().and_then(|probes| probes.cuda.as_ref());
+    if check != Check::CudaInit && cuda.is_some_and(|cuda| !cuda.is_complete()) {
+        return report.skip(check, format!("the probe {ending}"));
+    }
+    let severity = if check == Check::CudaInit { Severity::Error } else { Severity::Warning };
+    let place = stopped_in.as_ref().map(|call| format!(", in {call}")).unwrap_or_default();
+    let library = match check {
+        Check::CudaInit => host.libcuda(),
+        Check::Nvml => host.libnvml(),
+        _ => None,
+    };
+    let log = Step::run_as_root(["sh", "-c", "dmesg | grep -e NVRM -e segfault"]);
+    let finding = Finding::new(severity, code, format!("the probe {ending}{place}"))
+        .details("library", library.map(|library| library.path.clone()))
+        .evidence("ending", ending)
+        .evidence("call", stopped_in)
+        .fix(on_host(host, "read the kernel's log; a GPU that is stuck needs a reboot", [log]))
+        .fixes(if code == Code::ProbeCrashed { install_libraries(host) } else { Vec::new() });
+    report.add(with_stderr(finding, stderr));
+}
+
+fn with_stderr(finding: Finding, stderr: &str) -> Finding {
+    let lines = stderr.lines().filter(|line| !line.is_empty()).map(str::to_owned);
+    finding.details("stderr", lines).evidence("stderr", stderr)
+}

@@ -1,0 +1,92 @@
+//! Fixes that depend on where the process runs. A container cannot mend its own devices.
+
+use crate::host::{Cgroups, Container, Host};
+use crate::report::{Fix, Step, Word};
+
+/// A fix that needs the kernel, which a container does not control.
+pub(super) fn on_host(host: &Host, summary: &str, steps: impl IntoIterator<Item = Step>) -> Fix {
+    let place = if host.setting.container.is_some() { "on the container's host, " } else { "" };
+    Fix::new(format!("{place}{summary}"), steps)
+}
+
+/// Loads `nvidia_uvm`, and makes or replaces its nodes.
+pub(super) fn make_uvm_nodes() -> Step {
+    Step::run_as_root(["nvidia-modprobe", "-u", "-c", "0"])
+}
+
+pub(super) fn reload_uvm() -> [Step; 2] {
+    [Step::run_as_root(["modprobe", "-r", "nvidia_uvm"]), make_uvm_nodes()]
+}
+
+/// A reboot from inside a container would keep its devices.
+pub(super) fn restart_proxmox_container(id: u32) -> [Step; 2] {
+    ["stop", "start"].map(|verb| Step::run_as_root(["pct", verb, &id.to_string()]))
+}
+
+/// Gets a container the devices that its host has now.
+pub(super) fn pass_devices(host: &Host, container: Container) -> Vec<Fix> {
+    let try_with = |engine, flag, value| {
+        Step::run([engine, "run", "--rm", flag, value, "ubuntu", "nvidia-smi"])
+    };
+    let cdi = [
+        Step::run_as_root(["nvidia-ctk", "cdi", "generate", "--output=/etc/cdi/nvidia.yaml"]),
+        try_with(
+            if container == Container::Podman { "podman" } else { "docker" },
+            "--device",
+            "nvidia.com/gpu=all",
+        ),
+    ];
+    let cdi =
+        on_host(host, "write a fresh CDI spec, and create the container again like this", cdi);
+    match container {
+        Container::Lxc => vec![mend_lxc(host, "mend its configuration")],
+        Container::Docker => {
+            let gpus = [try_with("docker", "--gpus", "all")];
+            vec![cdi, on_host(host, "create the container again with --gpus, like this", gpus)]
+        }
+        Container::Podman | Container::Other => vec![cdi],
+        Container::Kubernetes => vec![Fix::new(
+            "ask for nvidia.com/gpu in the pod's resource limits, and create the pod again",
+            [Step::run(["kubectl", "explain", "pod.spec.containers.resources.limits"])],
+        )],
+        Container::Apptainer => vec![Fix::new(
+            "start the container with --nv, which this variable turns on",
+            [Step::SetVariable { name: "APPTAINER_NV".into(), value: Some(Word::new("1")) }],
+        )],
+    }
+}
+
+/// Gets a process past the device cgroup that denies it `major`.
+pub(super) fn allow_major(host: &Host, major: u32) -> Vec<Fix> {
+    match host.setting.container {
+        Some(Container::Lxc) => {
+            vec![mend_lxc(host, &format!("add `{}` to its configuration", lxc_rule(host, major)))]
+        }
+        _ if host.setting.in_slurm_job => vec![Fix::new(
+            "ask Slurm for a GPU",
+            [Step::run(["srun", "--gpus=1", "stackcheck", "host"])],
+        )],
+        Some(container) => pass_devices(host, container),
+        None => {
+            let name = host.devices.majors.owner(major).unwrap_or("nvidia*");
+            let summary = format!(
+                "add `DeviceAllow=char-{name} rw` to the systemd unit that this shows, and restart it"
+            );
+            vec![Fix::new(summary, [Step::run(["cat", "/proc/self/cgroup"])])]
+        }
+    }
+}
+
+pub(super) fn lxc_rule(host: &Host, major: u32) -> String {
+    let prefix = host.setting.cgroups.unwrap_or(Cgroups::V2).lxc_prefix();
+    format!("{prefix}.allow = c {major}:* rwm")
+}
+
+fn mend_lxc(host: &Host, what: &str) -> Fix {
+    let summary = format!("{what}, then stop and start the container");
+    let Some(id) = host.setting.proxmox_id else {
+        return on_host(host, &summary, [Step::run_as_root(["stackcheck", "lxc", "--fix"])]);
+    };
+    let write = Step::run_as_root(["stackcheck", "lxc", &id.to_string(), "--write"]);
+    on_host(host, &summary, [write].into_iter().chain(restart_proxmox_container(id)))
+}

@@ -1,0 +1,72 @@
+//! `CUDA_VISIBLE_DEVICES`, read as the driver reads it: the list ends at its first invalid entry.
+
+use itertools::Itertools;
+
+use crate::host::Host;
+use crate::report::words::count;
+use crate::report::{Code, Finding, Fix, Step};
+
+pub(super) const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
+
+struct Selection<'a> {
+    valid: Vec<&'a str>,
+    first_invalid: Option<&'a str>,
+    /// How many GPUs there are to choose from, if that is known.
+    available: Option<usize>,
+}
+
+impl<'a> Selection<'a> {
+    fn of(host: &'a Host) -> Option<Self> {
+        let from_nvml = host.nvml().map(|nvml| nvml.devices.len()).filter(|count| *count > 0);
+        let available = from_nvml.or(Some(host.reachable_cards().count())).filter(|it| *it > 0);
+        let is_valid = |entry: &&str| {
+            if entry.starts_with("GPU-") {
+                let mut uuids = host.pci.bound().map(|card| card.uuid.as_ref()).peekable();
+                return uuids.peek().is_none()
+                    || uuids.any(|uuid| uuid.is_none_or(|uuid| uuid.starts_with(entry)));
+            }
+            let in_range = |index| available.is_none_or(|available| index < available);
+            entry.starts_with("MIG-") || index(entry).is_some_and(in_range)
+        };
+        let mut entries = host.variable(VARIABLE)?.split(',').map(str::trim).peekable();
+        let valid = entries.peeking_take_while(is_valid).collect();
+        Some(Self { valid, first_invalid: entries.next(), available })
+    }
+
+    fn describe(&self, finding: Finding, host: &Host) -> Finding {
+        let value = host.variable(VARIABLE).unwrap_or_default();
+        let range = self.available.map(|it| format!("{}, numbered from 0", count(it, "GPU")));
+        let finding = finding.detail("value", format!("{value:?}")).details("here", range);
+        finding.evidence("value", value).fix(unset())
+    }
+}
+
+/// Whatever follows the digits is ignored.
+fn index(entry: &str) -> Option<usize> {
+    entry.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}
+
+pub(super) fn unset() -> Fix {
+    Fix::new("show every GPU", [Step::SetVariable { name: VARIABLE.into(), value: None }])
+}
+
+pub(super) fn hides_all(host: &Host) -> Option<Finding> {
+    let selection = Selection::of(host)?;
+    let repeated = selection.valid.iter().duplicates().next();
+    let fault = match (repeated, selection.first_invalid) {
+        (Some(entry), _) => format!("names {entry} twice"),
+        _ if !selection.valid.is_empty() => return None,
+        (None, None | Some("")) => "is empty".into(),
+        (None, Some(entry)) => format!("starts with `{entry}`, which is no GPU here"),
+    };
+    let message = format!("{VARIABLE} {fault}, so CUDA sees no GPU");
+    Some(selection.describe(Finding::error(Code::VisibleDevices, message), host))
+}
+
+pub(super) fn drops_entries(host: &Host) -> Option<Finding> {
+    let selection = Selection::of(host)?;
+    // Ending the list with a comma or with -1 is a habit, not a mistake.
+    let entry = selection.first_invalid.filter(|entry| !["", "-1"].contains(entry))?;
+    let message = format!("{VARIABLE} is cut off at `{entry}`, which is no GPU here");
+    Some(selection.describe(Finding::warning(Code::VisibleDevices, message), host))
+}

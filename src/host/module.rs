@@ -1,0 +1,86 @@
+//! The loaded `nvidia` kernel module.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::source::{Source, paths};
+use crate::version::Dotted;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Module {
+    pub version: Option<Dotted>,
+    pub flavour: Option<Flavour>,
+    pub parameters: BTreeMap<String, String>,
+    /// Those of `nvidia_uvm`, while it is loaded.
+    pub uvm_parameters: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Flavour {
+    Open,
+    Proprietary,
+}
+
+impl Module {
+    pub(super) fn read(source: &Source) -> Option<Self> {
+        let banner = source.read_value("/proc/driver/nvidia/version");
+        let bare_version = source.read_value("/sys/module/nvidia/version");
+        let version = version_in(banner.as_ref().or(bare_version.as_ref())?);
+        let parameters = source.read_text("/proc/driver/nvidia/params").unwrap_or_default();
+        let parameters = super::fields(&parameters).into_iter();
+        let uvm_parameters = source.children("/sys/module/nvidia_uvm/parameters").into_iter();
+        Some(Self {
+            version,
+            flavour: banner.as_deref().map(Flavour::of_banner),
+            parameters: parameters.map(|(name, value)| (name.into(), value.into())).collect(),
+            uvm_parameters: uvm_parameters
+                .filter_map(|path| {
+                    Some((paths::file_name(&path).into(), source.read_value(&path)?))
+                })
+                .collect(),
+        })
+    }
+
+    pub fn hmm_is_disabled(&self) -> bool {
+        self.uvm_parameters.get("uvm_disable_hmm").is_some_and(|it| it == "Y" || it == "1")
+    }
+}
+
+/// The second line gives GCC's version, which looks the same.
+fn version_in(banner: &str) -> Option<Dotted> {
+    let words = banner.lines().next()?.split_whitespace();
+    words.filter(|word| word.contains('.')).find_map(|word| word.parse().ok())
+}
+
+impl Flavour {
+    fn of_banner(banner: &str) -> Self {
+        if banner.contains("Open Kernel Module") { Self::Open } else { Self::Proprietary }
+    }
+}
+
+impl fmt::Display for Flavour {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_version_comes_from_the_first_line() {
+        let version = |first_line: &str| {
+            let banner = format!("NVRM version: NVIDIA UNIX {first_line}\nGCC version:  11.4.0");
+            version_in(&banner).map(|version| version.to_string())
+        };
+        let proprietary = "x86_64 Kernel Module  580.105.08  Wed Oct 29 23:15:11 UTC 2025";
+        assert_eq!(version(proprietary).unwrap(), "580.105.08");
+        assert_eq!(version("Open Kernel Module for x86_64  570.144  Release").unwrap(), "570.144");
+        assert_eq!(version("Open Kernel Module for aarch64  TempVersion  Tue Sep 23 2025"), None);
+    }
+}

@@ -1,0 +1,135 @@
+//! NVIDIA's functions on the PCI bus, whichever driver holds them.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::source::{Source, paths};
+
+const BUS: &str = "/sys/bus/pci/devices";
+const BOUND_GPUS: &str = "/proc/driver/nvidia/gpus";
+
+const NVIDIA: u32 = 0x10de;
+const DISPLAY_CLASSES: [u32; 2] = [0x0300, 0x0302];
+const SWITCH_CLASS: u32 = 0x0680;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pci {
+    /// In the order of their addresses.
+    pub cards: Vec<Card>,
+    pub nvswitches: usize,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Card {
+    pub address: String,
+    pub device_id: Option<u16>,
+    pub driver: Option<String>,
+    pub numa_node: Option<u32>,
+    pub link_width: Option<u32>,
+    pub max_link_width: Option<u32>,
+    /// In bytes. Only root can read it.
+    pub max_read_request: Option<u32>,
+    // The rest is known only while the `nvidia` driver holds the card.
+    pub model: Option<String>,
+    pub uuid: Option<String>,
+    pub minor: Option<u32>,
+    pub excluded: bool,
+}
+
+impl Pci {
+    pub(super) fn read(source: &Source) -> Self {
+        let mut functions = source.children(BUS);
+        functions.retain(|folder| hex(source, folder, "vendor") == Some(NVIDIA));
+        let class = |folder: &Path| hex(source, folder, "class").unwrap_or(0) >> 8;
+        // A sandbox may hide the bus and still show the driver's own list.
+        let bound = source.children(BOUND_GPUS);
+        let gpus = functions.iter().filter(|it| DISPLAY_CLASSES.contains(&class(it))).chain(&bound);
+        let addresses: BTreeSet<_> = gpus.map(|folder| paths::file_name(folder)).collect();
+        Self {
+            cards: addresses.iter().map(|address| Card::read(source, address)).collect(),
+            nvswitches: functions.iter().filter(|it| class(it) == SWITCH_CLASS).count(),
+        }
+    }
+
+    pub fn bound(&self) -> impl Iterator<Item = &Card> {
+        self.cards.iter().filter(|card| card.is_bound())
+    }
+
+    pub fn unbound(&self) -> impl Iterator<Item = &Card> {
+        self.cards.iter().filter(|card| !card.is_bound())
+    }
+}
+
+impl Card {
+    fn read(source: &Source, address: &str) -> Self {
+        let folder = Path::new(BUS).join(address);
+        let number = |name| source.read_value(folder.join(name))?.parse().ok();
+        let information = source.read_text(Path::new(BOUND_GPUS).join(address).join("information"));
+        let listed = information.is_ok().then(|| "nvidia".to_owned());
+        let information = information.unwrap_or_default();
+        let information = super::fields(&information);
+        let field = |name| information.get(name).map(|value| value.to_string());
+        let driver = source.read_link(&folder.join("driver"));
+        let config = source.open(&folder.join("config")).and_then(|config| config.prefix(256));
+        Self {
+            address: address.to_owned(),
+            device_id: hex(source, &folder, "device").and_then(|id| id.try_into().ok()),
+            driver: driver.map(|link| paths::file_name(&link).into()).or(listed),
+            numa_node: number("numa_node"),
+            link_width: number("current_link_width"),
+            max_link_width: number("max_link_width"),
+            max_read_request: config.ok().and_then(|config| max_read_request(&config)),
+            model: field("Model").filter(|model| model != "Unknown"),
+            uuid: field("GPU UUID").filter(|uuid| !uuid.contains('?')),
+            minor: field("Device Minor").and_then(|minor| minor.parse().ok()),
+            excluded: field("GPU Excluded").is_some_and(|answer| answer == "Yes"),
+        }
+    }
+
+    /// Whether the `nvidia` driver offers this card to programs.
+    pub fn is_bound(&self) -> bool {
+        self.driver.as_deref() == Some("nvidia") && !self.excluded
+    }
+
+    pub fn holder(&self) -> &str {
+        if self.excluded {
+            "nvidia (excluded)"
+        } else {
+            self.driver.as_deref().unwrap_or("no driver")
+        }
+    }
+}
+
+fn hex(source: &Source, folder: &Path, name: &str) -> Option<u32> {
+    u32::from_str_radix(source.read_value(folder.join(name))?.strip_prefix("0x")?, 16).ok()
+}
+
+/// Walks the capability list to PCI Express's Device Control register, and decodes bits 12 to 14.
+fn max_read_request(config: &[u8]) -> Option<u32> {
+    const FIRST_CAPABILITY: usize = 0x34;
+    const EXPRESS: u8 = 0x10;
+    let pointer = |at: usize| config.get(at).map(|&to| usize::from(to & !3)).filter(|&to| to != 0);
+    let list = std::iter::successors(pointer(FIRST_CAPABILITY), |at| pointer(at + 1));
+    // A card that has fallen off the bus reads as all ones, which is a list without an end.
+    let express = list.take(48).find(|&at| config.get(at) == Some(&EXPRESS))?;
+    Some(128 << (config.get(express + 9)? >> 4 & 7))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_read_request_size_is_found_through_the_capability_list() {
+        let mut config = [0; 256];
+        (config[0x34], config[0x60], config[0x61]) = (0x60, 0x01, 0x78);
+        (config[0x78], config[0x81]) = (0x10, 0x29);
+        assert_eq!(max_read_request(&config), Some(512));
+        assert_eq!(max_read_request(&config[..64]), None);
+        assert_eq!(max_read_request(&[0xff; 256]), None);
+    }
+}

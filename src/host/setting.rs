@@ -1,0 +1,179 @@
+//! Where the process finds itself: the kernel, the platform and the container.
+
+use std::fmt;
+
+use regex_lite::Regex;
+use serde::{Deserialize, Serialize};
+
+use crate::source::{Source, System};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Setting {
+    pub kernel: Option<String>,
+    pub platform: Platform,
+    pub container: Option<Container>,
+    /// The id of the Proxmox container, where the name of its root volume gives it away.
+    pub proxmox_id: Option<u32>,
+    pub in_slurm_job: bool,
+    /// The version of the hierarchy that controls access to devices.
+    pub cgroups: Option<Cgroups>,
+    pub proc_is_writable: bool,
+    pub has_seccomp_filter: bool,
+    /// The setuid helper through which libcuda loads modules and makes nodes for any user.
+    pub has_nvidia_modprobe: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Platform {
+    #[default]
+    Linux,
+    Wsl,
+    Jetson,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Container {
+    Lxc,
+    Docker,
+    Podman,
+    Kubernetes,
+    Apptainer,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cgroups {
+    V1,
+    V2,
+}
+
+impl Setting {
+    pub(super) fn read(system: &System) -> Self {
+        let source = &system.source;
+        let text = |path| source.read_text(path).unwrap_or_default();
+        let kernel = source.read_value("/proc/sys/kernel/osrelease");
+        let container = Container::detect(source);
+        let mounts = text("/proc/self/mountinfo");
+        let status = text("/proc/self/status");
+        let proc_options = mount_at(&mounts, "/proc").and_then(|line| line.split(' ').nth(5));
+        Self {
+            platform: Platform::detect(source, kernel.as_deref().unwrap_or_default()),
+            kernel,
+            container,
+            proxmox_id: proxmox_id(&mounts).filter(|_| container == Some(Container::Lxc)),
+            in_slurm_job: system.variables.get("SLURM_JOB_ID").is_some(),
+            cgroups: Cgroups::detect(source),
+            proc_is_writable: proc_options.is_some_and(|options| options.starts_with("rw")),
+            has_seccomp_filter: super::fields(&status).get("Seccomp") == Some(&"2"),
+            has_nvidia_modprobe: source.exists("/usr/bin/nvidia-modprobe"),
+        }
+    }
+}
+
+/// The line of `mountinfo` for the topmost mount at a path.
+fn mount_at<'a>(mounts: &'a str, path: &str) -> Option<&'a str> {
+    mounts.lines().rfind(|line| line.split(' ').nth(4) == Some(path))
+}
+
+/// Volumes are named `subvol-101-disk-0` on ZFS, and `pve-vm--101--disk--0` on LVM.
+fn proxmox_id(mounts: &str) -> Option<u32> {
+    let volume = Regex::new(r"(?:subvol|vm)-+(\d+)-+disk").expect("the pattern is valid");
+    volume.captures(mount_at(mounts, "/")?)?[1].parse().ok()
+}
+
+impl Platform {
+    fn detect(source: &Source, kernel: &str) -> Self {
+        let family = source.read_value("/sys/devices/soc0/family");
+        if source.exists("/dev/dxg") || kernel.to_lowercase().contains("microsoft") {
+            Self::Wsl
+        } else if source.exists("/etc/nv_tegra_release") || family.as_deref() == Some("Tegra") {
+            Self::Jetson
+        } else {
+            Self::Linux
+        }
+    }
+}
+
+impl Container {
+    fn detect(source: &Source) -> Option<Self> {
+        let markers = [
+            ("/.singularity.d", Self::Apptainer),
+            ("/run/secrets/kubernetes.io", Self::Kubernetes),
+            ("/run/.containerenv", Self::Podman),
+            ("/.dockerenv", Self::Docker),
+        ];
+        if let Some((_, kind)) = markers.into_iter().find(|(path, _)| source.exists(path)) {
+            return Some(kind);
+        }
+        // Only root may read what init inherited. systemd copies the name to where anyone can.
+        let inherited = source.read_text("/proc/1/environ").unwrap_or_default();
+        let variable = |prefix| inherited.split('\0').find_map(|it| it.strip_prefix(prefix));
+        if variable("KUBERNETES_SERVICE_HOST=").is_some() {
+            return Some(Self::Kubernetes);
+        }
+        let copied = source.read_value("/run/systemd/container");
+        match variable("container=").or(copied.as_deref())? {
+            "lxc" | "lxc-libvirt" => Some(Self::Lxc),
+            "docker" => Some(Self::Docker),
+            "podman" => Some(Self::Podman),
+            "wsl" => None,
+            _ => Some(Self::Other),
+        }
+    }
+}
+
+impl Cgroups {
+    fn detect(source: &Source) -> Option<Self> {
+        let memberships = source.read_text("/proc/self/cgroup").unwrap_or_default();
+        if memberships.contains(":devices:") || source.is_dir("/sys/fs/cgroup/devices") {
+            return Some(Self::V1);
+        }
+        let unified = source.exists("/sys/fs/cgroup/cgroup.controllers");
+        (unified || memberships.starts_with("0::")).then_some(Self::V2)
+    }
+
+    /// The start of LXC's keys for device rules.
+    pub fn lxc_prefix(self) -> &'static str {
+        match self {
+            Self::V1 => "lxc.cgroup.devices",
+            Self::V2 => "lxc.cgroup2.devices",
+        }
+    }
+}
+
+impl fmt::Display for Container {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Lxc => "LXC",
+            Self::Docker => "Docker",
+            Self::Podman => "Podman",
+            Self::Kubernetes => "Kubernetes",
+            Self::Apptainer => "Apptainer",
+            Self::Other => "of an unknown kind",
+        })
+    }
+}
+
+impl fmt::Display for Cgroups {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_root_volume_names_the_proxmox_container() {
+        let zfs = "911 702 0:52 / / rw,relatime - zfs rpool/data/subvol-101-disk-0 rw";
+        let lvm = "911 702 252:6 / / rw - ext4 /dev/mapper/pve-vm--2040--disk--1 rw";
+        let borrowed = "912 911 0:53 / /data rw - zfs rpool/data/subvol-102-disk-0 rw";
+        assert_eq!([zfs, lvm, borrowed].map(proxmox_id), [Some(101), Some(2040), None]);
+    }
+}
