@@ -1,0 +1,249 @@
+//! From a path that the user gave to an interpreter, its prefix and its version.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+
+use crate::error::{AtPath, Error, Result};
+use crate::source::{Kind, Source, System, paths};
+use crate::version::Dotted;
+
+const SITE_NAMES: [&str; 2] = ["site-packages", "dist-packages"];
+
+/// Where images usually keep an environment that is not on `PATH`.
+const USUAL_PREFIXES: [&str; 9] = [
+    "opt/*",
+    "opt/*/envs/*",
+    "opt/*/.venv",
+    "*/.venv",
+    "*/venv",
+    ".venv",
+    "venv",
+    "home/*/.venv",
+    "*/*conda*/envs/*",
+];
+
+#[derive(Debug, Clone, Default)]
+pub struct Installation {
+    /// `sys.prefix`.
+    pub prefix: PathBuf,
+    /// The prefix that holds the standard library, which differs in a virtual environment.
+    pub base_prefix: PathBuf,
+    pub interpreter: Option<Interpreter>,
+    pub version: Option<Dotted>,
+    pub free_threaded: bool,
+    /// Whether the base's and the user's `site-packages` are out of reach.
+    pub isolated: bool,
+    pub made_by_uv: bool,
+    /// A folder of packages that belongs to no interpreter.
+    pub bare_site: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Interpreter {
+    /// As the user would run it.
+    pub path: PathBuf,
+    /// The file behind its links; `None` if they lead nowhere.
+    pub executable: Option<PathBuf>,
+}
+
+impl Installation {
+    pub fn find(system: &System, path: Option<&Path>) -> Result<Self> {
+        let source = &system.source;
+        let path = match path {
+            Some(path) => system.locate(path),
+            None => active(system).ok_or_else(|| {
+                Error::usage("no environment is active and python3 is not on PATH; name one")
+            })?,
+        };
+        if source.read_link(&path).is_some() && !source.exists(&path) && is_python_name(&path) {
+            return Ok(Self::of_interpreter(source, path));
+        }
+        if source.metadata(&path).at(&path)?.kind != Kind::Directory {
+            return Ok(Self::of_interpreter(source, interpreter_behind(system, path)?));
+        }
+        let inside =
+            interpreter_in(source, &path).or_else(|| interpreter_in(source, &path.join(".venv")));
+        if let Some(interpreter) = inside.or_else(|| interpreter_above(source, &path)) {
+            return Ok(Self::of_interpreter(source, interpreter));
+        }
+        let is_site = SITE_NAMES.iter().any(|name| path.ends_with(name));
+        if is_site || !source.glob(&path, "*.dist-info").is_empty() {
+            return Ok(Self::bare(path));
+        }
+        Err(Error::invalid(path, "not a Python environment: it has no bin/python and no packages"))
+    }
+
+    pub fn bare(site: PathBuf) -> Self {
+        let version = site.parent().and_then(version_in_name);
+        Self {
+            prefix: site.clone(),
+            bare_site: Some(site),
+            version,
+            isolated: true,
+            ..Self::default()
+        }
+    }
+
+    fn of_interpreter(source: &Source, path: PathBuf) -> Self {
+        let executable = source.canonicalize(&path).ok();
+        let prefix_of = |program: &Path| paths::folder_of(paths::folder_of(program)).to_owned();
+        let config = venv_config(source, &prefix_of(&path));
+        let setting = |key: &str| config.as_ref()?.get(key).map(String::as_str);
+
+        let real = executable.as_deref().unwrap_or(&path);
+        let home = setting("home").map(|home| paths::folder_of(Path::new(home)).to_owned());
+        let base_prefix = home.unwrap_or_else(|| prefix_of(real));
+        let prefix = if config.is_some() { prefix_of(&path) } else { base_prefix.clone() };
+
+        let named = [real.to_owned()].into_iter().chain(library_folders(source, &prefix));
+        let named = named.into_iter().find(|path| version_in_name(path).is_some());
+        let stated = setting("version_info").or(setting("version")).and_then(Dotted::leading);
+        let short = named.as_deref().and_then(version_in_name).or(stated.map(Dotted::major_minor));
+        let full = short.and_then(|short| version_in_header(source, &base_prefix, short));
+        let shares_site = setting("include-system-site-packages")
+            .is_some_and(|it| it.eq_ignore_ascii_case("true"));
+        Self {
+            version: full.or(stated.filter(|it| Some(it.major_minor()) == short)).or(short),
+            free_threaded: named.is_some_and(|path| paths::file_name(&path).ends_with('t')),
+            isolated: config.is_some() && !shares_site,
+            made_by_uv: setting("uv").is_some(),
+            interpreter: Some(Interpreter { path, executable }),
+            bare_site: None,
+            prefix,
+            base_prefix,
+        }
+    }
+
+    pub fn executable(&self) -> Option<&Path> {
+        self.interpreter.as_ref()?.executable.as_deref()
+    }
+
+    /// Such as `python3.11`, or `python3.13t`.
+    pub fn library_name(&self) -> Option<String> {
+        let suffix = if self.free_threaded { "t" } else { "" };
+        Some(format!("python{}{suffix}", self.version?.major_minor()))
+    }
+
+    /// The tag of modules built for this interpreter alone, such as `cpython-311`.
+    pub fn module_tag(&self) -> Option<String> {
+        Some(self.library_name()?.replace("python", "cpython-").replace('.', ""))
+    }
+}
+
+/// The installations on `PATH` and in the usual places, for an image, where none is active.
+pub fn every_installation(system: &System) -> Vec<Installation> {
+    let source = &system.source;
+    let variables = ["VIRTUAL_ENV", "CONDA_PREFIX"].map(|name| system.variables.path(name));
+    let on_path =
+        system.variables.paths("PATH").into_iter().filter_map(|bin| Some(bin.parent()?.to_owned()));
+    let prefixes = (variables.into_iter().flatten().map(Path::to_owned))
+        .chain(on_path)
+        .chain(["/usr/local", "/usr"].map(PathBuf::from))
+        .chain(USUAL_PREFIXES.iter().flat_map(|pattern| source.glob("/", pattern)));
+    prefixes
+        .filter_map(|prefix| interpreter_in(source, &prefix))
+        .filter_map(|interpreter| Installation::find(system, Some(&interpreter)).ok())
+        .unique_by(|found| (source.canonicalize(&found.prefix).ok(), found.version))
+        .collect()
+}
+
+fn active(system: &System) -> Option<PathBuf> {
+    let named = ["VIRTUAL_ENV", "CONDA_PREFIX"].iter().find_map(|name| system.variables.path(name));
+    named.map(Path::to_owned).or_else(|| system.which("python3"))
+}
+
+fn interpreter_in(source: &Source, prefix: &Path) -> Option<PathBuf> {
+    // A dangling link still marks an environment, and is reported as its fault.
+    ["bin/python", "bin/python3", "bin/python3.[0-9]", "bin/python3.[0-9][0-9]"]
+        .iter()
+        .find_map(|pattern| source.glob(prefix, pattern).pop())
+}
+
+/// The interpreter to which `PREFIX/lib/pythonX.Y/site-packages` belongs.
+fn interpreter_above(source: &Source, site: &Path) -> Option<PathBuf> {
+    SITE_NAMES.iter().find(|name| site.ends_with(name))?;
+    let prefix = site.ancestors().nth(3)?;
+    let bin = prefix.join("bin").join(site.parent()?.file_name()?);
+    let in_debian = (prefix == "/usr/local")
+        .then(|| Path::new("/usr/bin").join(bin.file_name().unwrap_or_default()));
+    [Some(bin), in_debian]
+        .into_iter()
+        .flatten()
+        .find(|it| source.exists(it))
+        .or_else(|| interpreter_in(source, prefix))
+}
+
+/// Sees through a pyenv shim, and refuses any other file that is not an interpreter.
+fn interpreter_behind(system: &System, path: PathBuf) -> Result<PathBuf> {
+    let start = system.source.open(&path).and_then(|file| file.prefix(4)).at(&path)?;
+    let real = system.source.canonicalize(&path).at(&path)?;
+    if start == b"\x7fELF" && (is_python_name(&path) || is_python_name(&real)) {
+        return Ok(path);
+    }
+    let shims = paths::folder_of(&path);
+    if !shims.ends_with("shims") {
+        return Err(Error::invalid(path, "not a Python interpreter or environment"));
+    }
+    pyenv_choice(system, shims, &paths::file_name(&path)).ok_or_else(|| {
+        Error::invalid(&path, "a shim whose Python was not found; name the interpreter itself")
+    })
+}
+
+fn pyenv_choice(system: &System, shims: &Path, program: &str) -> Option<PathBuf> {
+    let (source, root) = (&system.source, shims.parent()?);
+    let local = system.working_dir.ancestors().map(|folder| folder.join(".python-version"));
+    let from_file =
+        || local.chain([root.join("version")]).find_map(|file| source.read_text(file).ok());
+    let chosen =
+        system.variables.text("PYENV_VERSION").filter(|it| !it.is_empty()).or_else(from_file);
+    let installed = |name: &str| {
+        if name == "system" {
+            let others =
+                system.variables.paths("PATH").into_iter().filter(|folder| folder != shims);
+            return others.map(|folder| folder.join(program)).find(|path| source.is_file(path));
+        }
+        // `3.11` stands for the newest 3.11.x.
+        let versions = root.join("versions");
+        let patches = source.glob(&versions, &format!("{}.*", glob::Pattern::escape(name)));
+        let newest = patches.into_iter().max_by_key(|it| Dotted::leading(&paths::file_name(it)));
+        let folders = [Some(versions.join(name)), newest].into_iter().flatten();
+        folders.map(|folder| folder.join("bin").join(program)).find(|path| source.is_file(path))
+    };
+    chosen
+        .as_deref()
+        .unwrap_or("system")
+        .split([':', ' ', '\r', '\n'])
+        .filter(|it| !it.is_empty())
+        .find_map(installed)
+}
+
+fn venv_config(source: &Source, prefix: &Path) -> Option<HashMap<String, String>> {
+    let text = source.read_text(prefix.join("pyvenv.cfg")).ok()?;
+    let settings = text.lines().filter_map(|line| line.split_once('='));
+    Some(
+        settings.map(|(key, value)| (key.trim().to_lowercase(), value.trim().to_owned())).collect(),
+    )
+}
+
+/// conda links `lib/python3.1` to `python3.11`, so links are left out.
+fn library_folders(source: &Source, prefix: &Path) -> impl Iterator<Item = PathBuf> {
+    source.glob(prefix, "lib/python3.*").into_iter().filter(|it| source.read_link(it).is_none())
+}
+
+fn is_python_name(path: &Path) -> bool {
+    paths::file_name(path).contains("python")
+}
+
+fn version_in_name(path: &Path) -> Option<Dotted> {
+    let name = paths::file_name(path);
+    Dotted::leading(name.split_once("python")?.1).filter(|_| name.contains('.'))
+}
+
+fn version_in_header(source: &Source, base_prefix: &Path, short: Dotted) -> Option<Dotted> {
+    let header =
+        source.read_text(base_prefix.join(format!("include/python{short}/patchlevel.h"))).ok()?;
+    let line = header.lines().find(|line| line.split_whitespace().nth(1) == Some("PY_VERSION"))?;
+    Dotted::leading(line.split('"').nth(1)?)
+}

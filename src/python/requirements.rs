@@ -1,0 +1,171 @@
+//! What packages declare that they need (PEP 508), as it applies to one environment.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
+
+use pep440_rs::{Operator, VersionSpecifiers};
+use pep508_rs::{ExtraName, MarkerEnvironment, MarkerEnvironmentBuilder, VersionOrUrl};
+
+use super::package::normalise;
+use super::{Package, Packages};
+use crate::elf::Machine;
+use crate::version::Dotted;
+
+/// Real lines stay under 500 bytes, and the parser recurses on parentheses.
+const LINE_LIMIT: usize = 1024;
+
+#[derive(Debug, Clone)]
+pub struct Requirement {
+    pub name: String,
+    pub versions: VersionSpecifiers,
+    extras: Vec<ExtraName>,
+}
+
+#[derive(Debug)]
+pub struct Markers(Option<MarkerEnvironment>);
+
+impl Markers {
+    pub fn new(python: Option<Dotted>, machine: Machine) -> Self {
+        let markers = python.and_then(|python| {
+            let (full, short) = (python.to_string(), python.major_minor().to_string());
+            let builder = MarkerEnvironmentBuilder {
+                implementation_name: "cpython",
+                implementation_version: &full,
+                os_name: "posix",
+                platform_machine: machine.name(),
+                platform_python_implementation: "CPython",
+                platform_release: "",
+                platform_system: "Linux",
+                platform_version: "",
+                python_full_version: &full,
+                python_version: &short,
+                sys_platform: "linux",
+            };
+            builder.try_into().ok()
+        });
+        Self(markers)
+    }
+
+    /// `None` for a line that does not apply here, or that is not valid.
+    pub fn read(&self, line: &str, extras: &[ExtraName]) -> Option<Requirement> {
+        // Most lines belong to an extra, and parsing is the slow part.
+        if line.len() > LINE_LIMIT || (extras.is_empty() && line.contains("extra ==")) {
+            return None;
+        }
+        let parsed = <pep508_rs::Requirement>::from_str(line).ok()?;
+        parsed.marker.evaluate_optional_environment(self.0.as_ref(), extras).then(|| Requirement {
+            name: normalise(parsed.name.as_ref()),
+            versions: match parsed.version_or_url {
+                Some(VersionOrUrl::VersionSpecifier(versions)) => versions,
+                _ => VersionSpecifiers::empty(),
+            },
+            extras: parsed.extras,
+        })
+    }
+
+    /// What `package` needs. A package that has no files of its own, such as `cuda-toolkit`, is
+    /// looked through: what it needs for the extras asked of it counts too.
+    pub fn requirements(&self, package: &Package, packages: &Packages) -> Vec<Requirement> {
+        let mut all: Vec<_> =
+            package.requires.iter().filter_map(|line| self.read(line, &[])).collect();
+        for index in 0..all.len() {
+            let Some(bundle) = packages.get(&all[index].name).filter(|it| it.is_bundle()) else {
+                continue;
+            };
+            let extras = all[index].extras.clone();
+            all.extend(bundle.requires.iter().filter_map(|line| self.read(line, &extras)));
+        }
+        all
+    }
+
+    /// Each package's requirement on `name`, where it has one.
+    pub fn requirements_on<'a>(
+        &self,
+        name: &str,
+        packages: &'a Packages,
+    ) -> Vec<(&'a Package, Requirement)> {
+        let of = |package: &'a Package| {
+            let lines = package.requires.iter().filter(|line| name_in(line) == name);
+            lines.filter_map(|line| Some((package, self.read(line, &[])?))).collect::<Vec<_>>()
+        };
+        packages.iter().flat_map(of).collect()
+    }
+}
+
+/// The requirements of each package that has native code, by the package's name.
+pub fn of_native_packages(
+    markers: &Markers,
+    packages: &Packages,
+) -> BTreeMap<String, Vec<Requirement>> {
+    use rayon::prelude::*;
+    let native = packages.par_iter().filter(|package| !package.native_files.is_empty());
+    native.map(|package| (package.name.clone(), markers.requirements(package, packages))).collect()
+}
+
+impl Requirement {
+    /// A version that cannot be parsed is given the benefit of the doubt.
+    pub fn allows(&self, version: &str) -> bool {
+        version.parse().map_or(true, |version| self.versions.contains(&version))
+    }
+
+    /// The version, if exactly one is asked for.
+    pub fn pinned(&self) -> Option<&pep440_rs::Version> {
+        match &self.versions[..] {
+            [only] if matches!(only.operator(), Operator::Equal | Operator::EqualStar) => {
+                Some(only.version())
+            }
+            _ => None,
+        }
+    }
+}
+
+impl std::fmt::Display for Requirement {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}{}", self.name, self.versions.to_string().replace(' ', ""))
+    }
+}
+
+impl Package {
+    fn is_bundle(&self) -> bool {
+        !self.has_code && self.native_files.is_empty()
+    }
+
+    /// Every package that it names, under any marker or extra, looking through bundles.
+    pub fn mentions(&self, packages: &Packages) -> BTreeSet<String> {
+        let mut names: BTreeSet<_> = self.requires.iter().map(|line| name_in(line)).collect();
+        let bundles =
+            names.iter().filter_map(|name| packages.get(name)).filter(|it| it.is_bundle());
+        let bundled: Vec<_> =
+            bundles.flat_map(|bundle| &bundle.requires).map(|line| name_in(line)).collect();
+        names.extend(bundled);
+        names
+    }
+}
+
+fn name_in(line: &str) -> String {
+    let end = line.find(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
+    normalise(&line[..end.unwrap_or(line.len())])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(line: &str) -> Option<Requirement> {
+        Markers::new("3.11.7".parse().ok(), Machine::X86_64).read(line, &[])
+    }
+
+    #[test]
+    fn a_local_version_meets_the_public_pin() {
+        let torch = read("torch (==2.9.1)").unwrap();
+        assert!(torch.allows("2.9.1+cu130") && !torch.allows("2.10.0"));
+        assert_eq!(torch.to_string(), "torch==2.9.1");
+    }
+
+    #[test]
+    fn markers_are_evaluated_for_the_environment() {
+        assert!(read("a; platform_system == 'Linux' and python_version < '3.12'").is_some());
+        assert!(read("a; platform_machine == 'aarch64'").is_none());
+        assert!(read("a; extra=='test'").is_none());
+    }
+}

@@ -1,0 +1,110 @@
+//! `sys.path` as Python's `site` module would build it.
+
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+
+use super::Installation;
+use crate::source::{Source, System, paths};
+
+/// A place from which modules are imported.
+#[derive(Debug, Clone)]
+pub struct Root {
+    pub path: PathBuf,
+    /// Whether it holds installed packages. Any other folder may be a checkout full of builds.
+    pub is_site: bool,
+    /// The package that the folder itself is, when an editable install maps a name to it.
+    pub module: Option<String>,
+    /// The `.pth` file or finder that added it.
+    pub added_by: Option<PathBuf>,
+}
+
+pub fn import_roots(system: &System, installation: &Installation) -> Vec<Root> {
+    let source = &system.source;
+    let mut roots = Vec::new();
+    if installation.bare_site.is_none() {
+        let listed = system.variables.paths("PYTHONPATH");
+        roots.extend(listed.iter().map(|path| plain(source, system.locate(path), None)));
+    }
+    for site in sites(system, installation) {
+        roots.push(Root { path: site.clone(), is_site: true, module: None, added_by: None });
+        for file in source.children(&site) {
+            let name = paths::file_name(&file);
+            if name.ends_with(".pth") && !name.starts_with('.') {
+                let folders =
+                    listed_in(source, &file).into_iter().map(|it| system.tidy(&site.join(it)));
+                roots.extend(folders.map(|folder| plain(source, folder, Some(file.clone()))));
+            } else if name.starts_with("__editable__") && name.ends_with("_finder.py") {
+                roots.extend(mapped_in(source, &file));
+            }
+        }
+    }
+    // `lib64` is often a link to `lib`.
+    let existing = roots.into_iter().filter(|root| source.is_dir(&root.path));
+    existing.unique_by(|root| source.metadata(&root.path).map(|it| it.id).ok()).collect()
+}
+
+fn sites(system: &System, installation: &Installation) -> Vec<PathBuf> {
+    let Installation { prefix, base_prefix, isolated, bare_site, .. } = installation;
+    let (None, Some(library)) = (bare_site, installation.library_name()) else {
+        return Vec::from_iter(bare_site.clone());
+    };
+    let under = |prefix: &Path| {
+        [
+            format!("lib/{library}/site-packages"),
+            format!("lib64/{library}/site-packages"),
+            format!("local/lib/{library}/dist-packages"),
+            format!("local/lib/{library}/site-packages"),
+            format!("local/lib64/{library}/site-packages"),
+            "lib/python3/dist-packages".to_owned(),
+        ]
+        .map(|site| prefix.join(site))
+        .into_iter()
+        // A Python built from source keeps its own packages there, which the system's never sees.
+        .filter(|site| {
+            let standard_library = paths::folder_of(site).join("os.py");
+            !(site.starts_with("/usr/local") && prefix == "/usr" && site.ends_with("site-packages"))
+                || !system.source.exists(standard_library)
+        })
+        .collect_vec()
+    };
+    let mut sites = if prefix == base_prefix { Vec::new() } else { under(prefix) };
+    if !isolated {
+        let variables = &system.variables;
+        let home = variables.path("HOME").map(|home| home.join(".local"));
+        let user = variables.path("PYTHONUSERBASE").map(Path::to_owned).or(home);
+        let user = user.filter(|_| variables.path("PYTHONNOUSERSITE").is_none());
+        sites.extend(user.map(|base| base.join(format!("lib/{library}/site-packages"))));
+        sites.extend(under(base_prefix));
+    }
+    sites
+}
+
+fn plain(source: &Source, path: PathBuf, added_by: Option<PathBuf>) -> Root {
+    let is_site = !source.glob(&path, "*.dist-info").is_empty();
+    Root { path, is_site, module: None, added_by }
+}
+
+/// The folders in a `.pth` file. Its lines of code are not followed.
+fn listed_in(source: &Source, file: &Path) -> Vec<String> {
+    let text = source.read_text(file).unwrap_or_default();
+    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim_end);
+    let is_path = |line: &&str| {
+        !line.is_empty() && !["#", "import ", "import\t"].iter().any(|it| line.starts_with(it))
+    };
+    lines.filter(is_path).map(str::to_owned).collect()
+}
+
+/// setuptools writes `MAPPING = {'name': '/folder', ...}` into an editable install's finder.
+fn mapped_in(source: &Source, finder: &Path) -> Vec<Root> {
+    let text = source.read_text(finder).unwrap_or_default();
+    let mapping = text.lines().find(|line| line.starts_with("MAPPING")).unwrap_or_default();
+    let strings = mapping.split('\'').skip(1).step_by(2);
+    let root = |(module, folder): (&str, &str)| Root {
+        path: folder.into(),
+        is_site: false,
+        module: Some(module.to_owned()),
+        added_by: Some(finder.to_owned()),
+    };
+    strings.tuples().map(root).collect()
+}
