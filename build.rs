@@ -36,6 +36,8 @@ fn embed_all() -> Result<()> {
     embed::<schema::Libraries>("libraries", &out)?;
     embed::<schema::Packages>("packages", &out)?;
 
+    fs::copy("matrix/torch-exports.idx", out.join("torch-exports.idx"))?;
+
     let about: schema::About = read(Path::new("matrix/about.toml"))?;
     println!("cargo::rustc-env=MATRIX_DATE={}", about.date);
     Ok(fs::write(out.join("codes.rs"), code_enum(&pages()?)?)?)

@@ -20,9 +20,13 @@ mod lxc;
 mod matrix;
 #[path = "../probes/mod.rs"]
 mod probes;
+mod python;
+mod remedy;
 mod report;
 mod source;
+mod survey;
 mod target;
+mod torch;
 mod version;
 
 pub use self::cli::run;

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
-use crate::cuda::Capability;
+use crate::cuda::{Capability, DeviceCode};
 use crate::matrix::{gpus, toolkits};
 use crate::version::Dotted;
 
@@ -30,6 +30,18 @@ impl Target {
     /// The newest CUDA that the driver fully supports.
     pub fn cuda(&self) -> Option<Dotted> {
         self.reported_cuda.or_else(|| Some(toolkits::for_driver(self.driver?)?.cuda))
+    }
+
+    /// Whether any of this device code runs on `gpu`, under this driver.
+    pub fn runs_any<'a>(
+        &self,
+        code: impl IntoIterator<Item = &'a DeviceCode>,
+        gpu: Capability,
+    ) -> bool {
+        let is_known = !self.driver.is_some_and(toolkits::is_newer_than_table);
+        let newest_ptx =
+            self.cuda().filter(|_| is_known).and_then(|cuda| toolkits::toolkit(cuda)?.ptx);
+        code.into_iter().any(|code| code.runs_on(gpu, newest_ptx))
     }
 
     pub fn capabilities(&self) -> BTreeSet<Capability> {

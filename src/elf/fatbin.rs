@@ -50,6 +50,12 @@ pub fn read(blob: &Blob) -> Result<GpuCode, ElfError> {
     Ok(code)
 }
 
+/// The kinds of code that at least half of a library's translation units are compiled to.
+pub fn prevailing(code: &GpuCode) -> Vec<DeviceCode> {
+    let most = code.values().max().copied().unwrap_or(0);
+    code.iter().filter(|(_, count)| **count * 2 >= most).map(|(kind, _)| *kind).collect()
+}
+
 fn describe(entry: &[u8]) -> Result<Option<DeviceCode>, ElfError> {
     let flags: u64 = field(entry, 40)?;
     let suffix = if flags & FLAG_ARCHITECTURE_SPECIFIC != 0 {

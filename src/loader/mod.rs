@@ -17,6 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use dashmap::DashMap;
+use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 
 pub use self::bind::MissingSymbol;
@@ -63,6 +64,11 @@ impl<'a> Loader<'a> {
         let slot = Arc::clone(&self.objects.entry(id).or_default());
         let parse = || Object::read(&self.system.source.open(path)?).map(Arc::new);
         Ok((id, slot.get_or_init(parse).clone()?))
+    }
+
+    /// Parses files in parallel. A load would meet them one after another.
+    pub fn read_ahead<'p>(&self, paths: impl IntoParallelIterator<Item = &'p Path>) {
+        paths.into_par_iter().for_each(|path| drop(self.object(path)));
     }
 }
 

@@ -11,7 +11,7 @@ use crate::version::Dotted;
 
 const FIRST_TO_REFUSE_EXECUTABLE_STACKS: Dotted = Dotted::new(2, 41);
 
-/// Cheap to clone, so that a load can be tried and thrown away.
+/// Cheap to clone. A failed `dlopen` unloads what it brought: to model that, open in a clone.
 #[derive(Debug, Clone)]
 pub struct Process<'a> {
     loader: &'a Loader<'a>,
@@ -120,19 +120,8 @@ impl<'a> Process<'a> {
         }
     }
 
-    /// `dlopen` as glibc does it: a failure unloads what it brought.
-    pub fn try_open(
-        &mut self,
-        name: impl AsRef<OsStr>,
-        caller: Option<&Library>,
-        scope: Scope,
-    ) -> Load {
-        let mut trial = self.clone();
-        let load = trial.open(name, caller, scope);
-        if load.problems.is_empty() {
-            *self = trial;
-        }
-        load
+    pub fn has_program(&self) -> bool {
+        self.program.is_some()
     }
 
     pub fn libraries(&self) -> impl Iterator<Item = &Arc<Library>> {
@@ -284,7 +273,22 @@ impl<'a> Process<'a> {
     }
 }
 
+impl Failure {
+    pub fn symbols(&self) -> &[MissingSymbol] {
+        if let Self::Symbols(symbols) = self { symbols } else { &[] }
+    }
+}
+
 impl Load {
+    /// Forgets the missing symbols that are not kept, as if something defined them.
+    pub fn retain_symbols(&mut self, keep: impl Fn(&MissingSymbol) -> bool) {
+        self.problems.retain_mut(|problem| {
+            let Failure::Symbols(symbols) = &mut problem.failure else { return true };
+            symbols.retain(&keep);
+            !symbols.is_empty()
+        });
+    }
+
     pub fn missing_libraries(&self) -> impl Iterator<Item = &str> {
         self.problems.iter().filter_map(|problem| match &problem.failure {
             Failure::Library { name, .. } => Some(name.as_str()),
@@ -293,9 +297,6 @@ impl Load {
     }
 
     pub fn missing_symbols(&self) -> impl Iterator<Item = &MissingSymbol> {
-        self.problems.iter().flat_map(|problem| match &problem.failure {
-            Failure::Symbols(symbols) => symbols.as_slice(),
-            _ => &[],
-        })
+        self.problems.iter().flat_map(|problem| problem.failure.symbols())
     }
 }

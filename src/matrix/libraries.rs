@@ -35,6 +35,12 @@ pub fn cuda_major(name: &str) -> Option<u32> {
     cuda_library(name)?.cuda_by_soname.get(soname_version).copied()
 }
 
+/// The CUDA major of a wheel whose files have the same paths under every major.
+pub fn shared_wheel_major(package: &str) -> Option<u32> {
+    let (wheel, major) = package.rsplit_once("-cu")?;
+    LIBRARIES.cuda.iter().find(|it| it.keeps_suffix && it.wheel == wheel).and(major.parse().ok())
+}
+
 pub fn system_library(name: &str) -> Option<&'static SystemLibrary> {
     LIBRARIES.system.iter().find(|library| library.name == name)
 }
@@ -50,6 +56,14 @@ impl CudaLibrary {
         match cuda_major {
             13.. if !self.keeps_suffix => self.wheel.clone(),
             _ => format!("{}-cu{cuda_major}", self.wheel),
+        }
+    }
+
+    /// Where its wheel puts it, under `site-packages`.
+    pub fn wheel_folder(&self, cuda_major: u32) -> String {
+        match cuda_major {
+            13.. if !self.keeps_suffix => format!("nvidia/cu{cuda_major}/lib"),
+            _ => format!("{}/lib", self.wheel.replacen('-', "/", 1).replace('-', "_")),
         }
     }
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Code, Fix};
+use crate::cuda::Capability;
 use crate::source::paths;
 
 #[derive(Debug, Clone)]
@@ -72,6 +73,10 @@ pub enum Cause {
     Package(String),
     /// A library, by the name under which it is asked for.
     Library(String),
+    /// A package that does not fit the installed torch.
+    Extension(String),
+    /// A GPU for which torch has no code.
+    Gpu(Capability),
 }
 
 impl Finding {

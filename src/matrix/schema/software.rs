@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use crate::version::Dotted;
+
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Libraries {
@@ -36,6 +38,12 @@ pub struct CudaLibrary {
     /// Whether its libraries work only with each other's exact version.
     #[serde(default)]
     pub must_match: bool,
+    /// Whether every model uses it, so that it must have code for the GPU.
+    #[serde(default)]
+    pub essential: bool,
+    /// What a library opens by name. `{release}` stands for its major and minor version.
+    #[serde(default)]
+    pub opens: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -56,6 +64,8 @@ pub struct Packages {
     pub preferred: Vec<Preferred>,
     pub compilers: Vec<Compiler>,
     pub torch_companions: Vec<TorchCompanion>,
+    /// The CUDA versions for which PyTorch's own index has each series of torch.
+    pub torch_builds: BTreeMap<Dotted, Vec<Dotted>>,
 }
 
 /// Overrides the general rules on how much some files matter.
@@ -93,6 +103,9 @@ pub struct RuntimeOpens {
     /// Whether the package also looks in NVIDIA's wheels by itself.
     #[serde(default)]
     pub searches_wheels: bool,
+    /// Whether people install it for the CPU too, so that having none of the libraries is no fault.
+    #[serde(default)]
+    pub also_for_cpu: bool,
     pub reason: String,
 }
 
@@ -140,4 +153,6 @@ pub struct TorchCompanion {
     pub package: String,
     pub major: u64,
     pub minor_offset: u64,
+    /// The last torch 2.N for which it had a release of its own.
+    pub last_torch_minor: Option<u64>,
 }

@@ -1,0 +1,50 @@
+//! Works out fixes that need more than one finding's evidence. Like the checks, this reads no file.
+
+pub mod torch;
+
+use std::path::{Path, PathBuf};
+
+use crate::python::{Environment, Origin, Package};
+use crate::report::{Step, Word};
+
+/// Rewrites packages' files, with the installer that owns them.
+pub fn reinstall(environment: &Environment, packages: &[&Package]) -> Vec<Step> {
+    let (conda, wheels): (Vec<&Package>, Vec<_>) =
+        packages.iter().partition(|it| it.origin == Origin::Conda);
+    let conda: Vec<_> = conda.iter().map(|package| conda_name(environment, package)).collect();
+    let conda =
+        (!conda.is_empty()).then_some(Step::CondaInstall { packages: conda, reinstall: true });
+    conda
+        .into_iter()
+        .chain((!wheels.is_empty()).then(|| Step::reinstall(wheels.iter().map(|it| it.pin()))))
+        .collect()
+}
+
+/// Moves an installed package to `versions`, such as `<2`.
+pub fn change_version(environment: &Environment, package: &Package, versions: &str) -> Step {
+    if package.origin == Origin::Conda {
+        let packages = vec![format!("{}{versions}", conda_name(environment, package))];
+        return Step::CondaInstall { packages, reinstall: false };
+    }
+    Step::install([format!("{}{versions}", package.name)])
+}
+
+/// conda calls torch `pytorch`.
+fn conda_name(environment: &Environment, package: &Package) -> String {
+    environment.conda_owner(&package.metadata).map_or(&package.name, |it| &it.name).clone()
+}
+
+pub fn prepend_library_path(folder: &Path) -> Step {
+    Step::PrependPath { name: "LD_LIBRARY_PATH".into(), folder: Word::new(folder) }
+}
+
+/// Sets `LD_LIBRARY_PATH` to its entries other than the one through which `library` was found.
+pub fn drop_from_library_path(entries: &[PathBuf], library: &Path) -> Step {
+    let leads_there = |entry: &Path| {
+        let entry = crate::source::paths::tidy(entry);
+        library.parent().is_some_and(|folder| folder.ends_with(&entry))
+    };
+    let kept = entries.iter().filter(|entry| !leads_there(entry));
+    let value = std::env::join_paths(kept).ok().filter(|value| !value.is_empty()).map(Word);
+    Step::SetVariable { name: "LD_LIBRARY_PATH".into(), value }
+}

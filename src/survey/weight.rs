@@ -1,0 +1,197 @@
+//! How much it matters that a file does not work. In a healthy environment, dozens do not.
+//! docs/environments.md lists these rules in the order in which they are tried here.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use dashmap::DashMap;
+use rustc_hash::FxHashMap;
+
+use super::context::{Context, are_siblings};
+use super::{Status, Surveyed};
+use crate::matrix::{self, Need, PACKAGES, libraries};
+use crate::python::imports::Closure;
+use crate::python::{NativeFile, variants};
+use crate::report::{Confidence, Severity};
+use crate::torch;
+
+#[derive(Debug, Clone)]
+pub struct Weight {
+    pub need: Need,
+    pub confidence: Confidence,
+    pub reason: String,
+}
+
+impl Weight {
+    fn certain(need: Need, reason: impl Into<String>) -> Self {
+        Self { need, confidence: Confidence::Certain, reason: reason.into() }
+    }
+
+    fn likely(need: Need, reason: impl Into<String>) -> Self {
+        Self { need, confidence: Confidence::Likely, reason: reason.into() }
+    }
+
+    pub fn matters(&self) -> bool {
+        self.need > Need::Optional
+    }
+
+    pub fn severity(&self) -> Severity {
+        match self.need {
+            Need::Optional => Severity::Note,
+            Need::Feature => Severity::Warning,
+            Need::Required => Severity::Error,
+        }
+    }
+}
+
+pub(super) struct Scales<'s, 'a> {
+    context: &'s Context<'a>,
+    objects: &'s [Surveyed<'a>],
+    /// A working member of each family of variants.
+    working: FxHashMap<String, &'s NativeFile>,
+    closures: DashMap<(PathBuf, String), Arc<OnceLock<Arc<Closure>>>>,
+}
+
+impl<'s, 'a> Scales<'s, 'a> {
+    pub fn new(context: &'s Context<'a>, objects: &'s [Surveyed<'a>]) -> Self {
+        let working = objects
+            .iter()
+            .filter(|it| it.works())
+            .map(|it| (variants::family(&it.file.relative), it.file));
+        Self { context, objects, working: working.collect(), closures: DashMap::new() }
+    }
+
+    pub fn weigh(&self, object: &Surveyed) -> Weight {
+        let file = object.file;
+        if let Some(rule) =
+            PACKAGES.files.iter().find(|it| matrix::matches(&it.pattern, &file.relative))
+        {
+            return Weight::certain(rule.need, &rule.reason);
+        }
+        let torch = self.context.startup.torch.as_ref();
+        if torch.is_some_and(|torch| torch.loads.iter().any(|(path, _)| *path == file.path)) {
+            return Weight::certain(Need::Required, "`import torch` loads it");
+        }
+        if object.owner.is_some_and(|owner| !owner.has_code && !owner.native_files.is_empty())
+            && !object.is_module()
+        {
+            return Weight::certain(
+                Need::Optional,
+                "nothing links to it, and its package has no code to open it",
+            );
+        }
+        if file.relative.split('/').any(|folder| matches!(folder, "test" | "tests" | "stubs")) {
+            return Weight::certain(Need::Optional, "it is for tests or for linking");
+        }
+        let fitting =
+            self.working.get(&variants::family(&file.relative)).filter(|_| object.fails());
+        let is_twin = |variant: &NativeFile| variant.module() == file.module();
+        match fitting {
+            Some(variant) if is_twin(variant) || !object.is_module() || !self.is_imported(file) => {
+                Weight::certain(Need::Optional, format!("its variant {} fits", variant.name()))
+            }
+            _ => self.by_what_it_links_to(object).unwrap_or_else(|| self.by_imports(object)),
+        }
+    }
+
+    /// Packages load such files inside `try`, and then fail elsewhere with a misleading message.
+    fn by_what_it_links_to(&self, object: &Surveyed) -> Option<Weight> {
+        let load = object.load()?;
+        let extends_torch = load.group.iter().any(|library| torch::is_linked_by(&library.object));
+        let Some(torch) = &self.context.startup.torch else {
+            let wants_torch = extends_torch && self.top_level(object.file).imports("torch");
+            return wants_torch
+                .then(|| Weight::certain(Need::Required, "its package imports torch"));
+        };
+        let major = torch.build.cuda.map(|cuda| cuda.major());
+        let is_other_runtime = |name: &str| {
+            name.starts_with("libcudart.")
+                && major.is_some()
+                && libraries::cuda_major(name) != major
+        };
+        let is_of_cuda = |name: &str| {
+            torch::is_library(name)
+                || libraries::cuda_library(name).is_some_and(|it| !it.keeps_suffix)
+        };
+        let is_own_plug_in = object.file.top_level() == "torch";
+        if load.missing_libraries().any(is_other_runtime)
+            && (extends_torch || self.is_imported(object.file))
+        {
+            Some(Weight::certain(
+                Need::Required,
+                "it needs the runtime of another CUDA major than torch's",
+            ))
+        } else if extends_torch && load.missing_symbols().any(|it| torch::owns(it.name.as_bytes()))
+        {
+            Some(Weight::certain(Need::Required, "it links to torch and cannot bind to it"))
+        } else if extends_torch && is_own_plug_in && object.fails() {
+            Some(Weight::certain(Need::Feature, "torch loads it on first use"))
+        } else if extends_torch && load.missing_libraries().any(is_of_cuda) {
+            Some(Weight::certain(Need::Required, "it extends torch and lacks a CUDA library"))
+        } else {
+            None
+        }
+    }
+
+    fn by_imports(&self, object: &Surveyed) -> Weight {
+        let file = object.file;
+        let is_module =
+            object.is_module() || (object.object.is_err() && !file.name().starts_with("lib"));
+        if is_module && self.is_imported(file) {
+            return Weight::certain(
+                Need::Required,
+                format!("`import {}` always loads it", file.top_level()),
+            );
+        }
+        // What is for another platform is judged only by whether an import would miss it.
+        let is_stray = matches!(object.status, Status::Foreign(_) | Status::Unusable) && !is_module;
+        let is_own = |it: &&Surveyed| {
+            are_siblings(it.file, file) && !matches!(it.status, Status::Dependency)
+        };
+        let mut own = self.objects.iter().filter(is_own);
+        let nothing_works = !own.clone().any(|it| it.works() && !it.needs_numpy_1);
+        let is_named = || self.top_level(file).mentions(file.stem());
+        if nothing_works && (own.nth(1).is_some() && is_module || !is_module && is_named()) {
+            return Weight::likely(Need::Required, "none of its package's native code works");
+        }
+        if object.links_to_torch()
+            && object.fails()
+            && !is_stray
+            && self.context.startup.torch.is_some()
+            && is_named()
+        {
+            return Weight::likely(
+                Need::Required,
+                format!("it extends torch, and `import {}` names it", file.top_level()),
+            );
+        }
+        if nothing_works && !is_stray {
+            return Weight::likely(Need::Feature, "none of its package's native code works");
+        }
+        let module = file.module();
+        let package = module.rsplit_once('.').map(|(package, _)| package).filter(|_| is_module);
+        if let Some(package) =
+            package.filter(|package| self.closure(file, package).imports(&module))
+        {
+            return Weight::certain(Need::Feature, format!("`import {package}` always loads it"));
+        }
+        Weight::likely(Need::Optional, "its package does not always load it")
+    }
+
+    fn is_imported(&self, file: &NativeFile) -> bool {
+        self.top_level(file).imports(&file.module())
+    }
+
+    fn top_level(&self, file: &NativeFile) -> Arc<Closure> {
+        self.closure(file, file.top_level())
+    }
+
+    fn closure(&self, file: &NativeFile, module: &str) -> Arc<Closure> {
+        let folder = &file.package_folder;
+        let slot =
+            Arc::clone(&self.closures.entry((folder.clone(), module.to_owned())).or_default());
+        Arc::clone(slot.get_or_init(|| {
+            Arc::new(Closure::of(&self.context.loader.system.source, folder, module))
+        }))
+    }
+}
