@@ -14,7 +14,10 @@ mod commands;
 mod cuda;
 mod elf;
 mod error;
+mod explain;
 mod host;
+#[path = "../probes/import.rs"]
+mod import_probe;
 mod loader;
 mod lxc;
 mod matrix;

@@ -2,6 +2,7 @@
 //! machine, a snapshot and `--gpu` with `--driver` all come to the same value.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::str::FromStr;
 
 use crate::cuda::{Capability, DeviceCode};
@@ -61,6 +62,17 @@ impl FromStr for Gpu {
             Err(_) => Err(format!(
                 "`{text}` is not a known GPU; give a model such as h100, or a capability such as sm_90"
             )),
+        }
+    }
+}
+
+impl fmt::Display for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match (&self.name, self.capability) {
+            (Some(name), Some(capability)) => write!(f, "{name} ({capability})"),
+            (Some(name), None) => write!(f, "{name}"),
+            (None, Some(capability)) => write!(f, "{capability}"),
+            (None, None) => write!(f, "an unknown GPU"),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod machine;
 mod output;
+mod software;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -26,6 +27,8 @@ struct Arguments {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Software(software::Command),
     #[command(flatten)]
     Machine(machine::Command),
 }
@@ -52,6 +55,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 
 fn execute(command: Command) -> Result<u8> {
     match command {
+        Command::Software(command) => command.execute(),
         Command::Machine(command) => command.execute(),
     }
 }

@@ -1,3 +1,10 @@
 //! Each command: its options, and the steps from them to a report.
 
+pub mod abi;
+pub mod against;
+pub mod env;
+pub mod explain;
+pub mod index;
+pub mod lib;
 pub mod machine;
+mod side;

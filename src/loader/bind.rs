@@ -1,5 +1,6 @@
 //! Whether an object's version requirements and symbols are met in a scope.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use super::{Failure, Library, Process};
@@ -42,16 +43,16 @@ pub(super) fn bind(
         .imports()
         .filter(|import| !import.weak && !binds(import))
         .filter(|import| import.version.is_none_or(|need| !absent_versions.contains(&need.name)));
-    let missing = MissingSymbol::among(unbound.collect(), library, source);
+    let missing = MissingSymbol::among(unbound.collect(), &library.path, source);
     failures.extend((!missing.is_empty()).then_some(Failure::Symbols(missing)));
     failures
 }
 
 impl MissingSymbol {
     /// Those of a library's `unbound` imports that make it fail: the ones that a relocation uses.
-    pub fn among(mut unbound: Vec<Import>, library: &Library, source: &Source) -> Vec<Self> {
+    pub fn among(mut unbound: Vec<Import>, library: &Path, source: &Source) -> Vec<Self> {
         if !unbound.is_empty()
-            && let Ok(blob) = source.open(&library.path)
+            && let Ok(blob) = source.open(library)
             && let Ok(used) = elf::relocated_symbols(&blob)
         {
             unbound.retain(|import| used.contains(&import.index));

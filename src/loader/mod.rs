@@ -59,6 +59,11 @@ impl<'a> Loader<'a> {
         Self { system, platform, cache, objects: <_>::default(), subfolders: <_>::default() }
     }
 
+    pub fn for_program(system: &'a System, program: Option<&Path>) -> Self {
+        let program = program.and_then(|path| Object::read(&system.source.open(path).ok()?).ok());
+        Self::new(system, program.as_ref())
+    }
+
     pub fn object(&self, path: &Path) -> Result<(FileId, Arc<Object>), ElfError> {
         let id = self.system.source.metadata(path)?.id;
         let slot = Arc::clone(&self.objects.entry(id).or_default());

@@ -149,14 +149,8 @@ impl<'a> Solver<'a> {
             .map(|it| it.fit.releases.clone())
             .reduce(|a, b| &a & &b)
             .unwrap_or_default();
-        let symbols = misfits.iter().map(|it| it.fit.symbols).max().unwrap_or(0);
         let summary = match misfits[..] {
-            [only] => format!(
-                "all {} that {} uses are in torch {}",
-                count(symbols, "torch symbol"),
-                only.name,
-                self.releases.describe(&fits)
-            ),
+            [only] => exports_all(&only.name, &only.fit, self.releases),
             _ => format!(
                 "torch {} has every symbol that {} use",
                 self.releases.describe(&fits),
@@ -432,6 +426,29 @@ impl Candidate<'_> {
     fn version(&self) -> String {
         with_variant(self.release.label(), self.variant())
     }
+}
+
+/// For binaries that are in no environment, of which nothing else is known.
+pub fn for_binaries(name: &str, fit: &Fit, releases: &Releases) -> Option<Fix> {
+    let newest = releases.of(&fit.releases).into_iter().max_by_key(|release| release.on_pypi)?;
+    let series = Dotted::leading(&newest.version)?.major_minor();
+    let listed = PACKAGES.torch_builds.get(&series).into_iter().flatten().copied();
+    let is_default = newest.cuda.is_none_or(|cuda| fit.takes_cuda(cuda.major()));
+    let variant = listed.filter(|cuda| !is_default && fit.takes_cuda(cuda.major())).max();
+    let install = Install {
+        packages: vec![format!("torch=={}", with_variant(newest.label(), variant))],
+        index_url: variant.map(index_url),
+        ..Install::default()
+    };
+    Some(Fix::new(exports_all(name, fit, releases), [Step::Install(install)]))
+}
+
+fn exports_all(name: &str, fit: &Fit, releases: &Releases) -> String {
+    format!(
+        "all {} that {name} uses are in torch {}",
+        count(fit.symbols, "torch symbol"),
+        releases.describe(&fit.releases)
+    )
 }
 
 fn companion_version(name: &str, torch: &str) -> Option<String> {

@@ -31,6 +31,8 @@ pub struct Report {
     pub skipped: Vec<Skipped>,
     /// The least severity that fails the run.
     pub fail_on: Severity,
+    /// False for a report that only informs, which neither passes nor fails in words.
+    pub is_verdict: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -88,6 +90,7 @@ impl Report {
             findings: Vec::new(),
             skipped: Vec::new(),
             fail_on: Severity::Error,
+            is_verdict: true,
         }
     }
 

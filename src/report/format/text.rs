@@ -46,6 +46,9 @@ impl Display for Text<'_> {
             }
             writeln!(f)?;
         }
+        if !report.is_verdict {
+            return Ok(());
+        }
         let hides_notes =
             !verbose && report.findings.iter().any(|it| it.severity == Severity::Note);
         let hint = if hides_notes { " (--verbose shows notes)" } else { "" };

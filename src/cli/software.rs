@@ -1,0 +1,87 @@
+//! The commands that look at environments and binaries.
+
+use super::{Output, PASSED, output};
+use crate::commands::{abi, env, explain, index, lib};
+use crate::error::Result;
+
+const ENV_EXAMPLES: &str = "\
+Examples:
+  stackcheck env                                    The active environment, on this machine
+  stackcheck env .venv --no-host                    Its files alone, on a machine with no GPU
+  stackcheck env .venv --gpu h100 --driver 580.95.05   Against the machine where it will run
+  stackcheck env .venv --import torch,vllm          Confirm the verdict by importing";
+
+const ABI_EXAMPLES: &str = "\
+Examples:
+  stackcheck abi common_ops.abi3.so torch/lib   Does the extension bind to this torch?
+  stackcheck abi kernels.whl .venv              Would the wheel work there? Nothing is installed
+  stackcheck abi kernels.whl                    Which torch, CUDA, driver and GPUs does it need?";
+
+const LIB_EXAMPLES: &str = "\
+Examples:
+  stackcheck lib libnvrtc.so.13                  As any program would ask
+  stackcheck lib libcudnn.so.9 --env .venv       As Python would, after `import torch`
+  stackcheck lib libcublasLt.so.12 --from libcublas.so.12   With that library's run path";
+
+const EXPLAIN_EXAMPLES: &str = "\
+Examples:
+  stackcheck explain abi-mismatch
+  stackcheck explain 999
+  stackcheck explain _ZN3c104cuda29c10_cuda_check_implementationEiPKcS2_ib
+  python serve.py 2>&1 | stackcheck explain -";
+
+const INDEX_EXAMPLES: &str = "\
+Examples:
+  stackcheck index nightlies.idx torch-2.17.0.dev20261220+cu132-*.whl
+  stackcheck env --matrix nightlies.idx";
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Does this Python environment work here, or on a stated target?
+    #[command(after_help = ENV_EXAMPLES)]
+    Env {
+        #[command(flatten)]
+        options: env::Options,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Do these binaries link against those? With no provider: what do they need?
+    #[command(after_help = ABI_EXAMPLES)]
+    Abi {
+        #[command(flatten)]
+        options: abi::Options,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Which file does the loader pick for a name, and where did it look?
+    #[command(after_help = LIB_EXAMPLES)]
+    Lib {
+        #[command(flatten)]
+        options: lib::Options,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// What does this finding code, CUDA code, symbol or pasted error mean?
+    #[command(after_help = EXPLAIN_EXAMPLES)]
+    Explain {
+        #[command(flatten)]
+        options: explain::Options,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Add a nightly or a private build of torch to an index, for --matrix
+    #[command(after_help = INDEX_EXAMPLES)]
+    Index(index::Options),
+}
+
+impl Command {
+    pub fn execute(self) -> Result<u8> {
+        match self {
+            Self::Env { options, output } => output.deliver(|| env::run(&options)),
+            Self::Abi { options, output } => output.deliver(|| abi::run(&options)),
+            Self::Lib { options, output } => output.deliver(|| lib::run(&options)),
+            Self::Explain { options, output } => output.deliver(|| explain::run(&options)),
+            Self::Index(options) => output::write(None, &index::run(&options)?).map(|()| PASSED),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The options that say which machine an environment is judged against.
+
+use std::path::PathBuf;
+
+use itertools::Itertools;
+
+use crate::error::Result;
+use crate::host::snapshot::Snapshot;
+use crate::report::words::count;
+use crate::report::{Check, Code, Finding, Fix, Layer, Report};
+use crate::target::{Gpu, Target};
+use crate::version::Dotted;
+
+#[derive(Debug, Default, clap::Args)]
+#[command(next_help_heading = "Target")]
+pub struct Against {
+    /// Judge against this GPU, such as h100 or sm_120, and leave this machine's alone
+    #[arg(long, value_name = "GPU", value_delimiter = ',')]
+    pub gpu: Vec<Gpu>,
+    /// Judge against this driver version, such as 580.95.05
+    #[arg(long, value_name = "VERSION")]
+    pub driver: Option<Dotted>,
+    /// Judge against the machine in this snapshot. --gpu and --driver override parts of it
+    #[arg(long, value_name = "SNAPSHOT")]
+    pub target: Option<PathBuf>,
+    /// Fail unless the machine or the snapshot has exactly this many GPUs
+    #[arg(long, value_name = "N")]
+    pub expect_gpus: Option<usize>,
+}
+
+/// A machine that was described, as opposed to probed.
+#[derive(Debug, Clone, Default)]
+pub struct Stated {
+    pub target: Target,
+    /// Known only from a snapshot: `--gpu` names a kind.
+    pub gpu_count: Option<usize>,
+    pub expect_gpus: Option<usize>,
+}
+
+impl Against {
+    pub fn names_a_machine(&self) -> bool {
+        !self.gpu.is_empty() || self.driver.is_some() || self.target.is_some()
+    }
+
+    pub fn resolve(&self) -> Result<Stated> {
+        let snapshot = self.target.as_deref().map(Snapshot::read).transpose()?;
+        let mut target = snapshot.as_ref().map(|it| it.host.target()).unwrap_or_default();
+        let gpu_count = snapshot.map(|_| target.gpus.len());
+        if !self.gpu.is_empty() {
+            target.gpus = self.gpu.clone();
+        }
+        if self.driver.is_some() {
+            target = Target { driver: self.driver, gpus: target.gpus, ..Target::default() };
+        }
+        Ok(Stated { target, gpu_count, expect_gpus: self.expect_gpus })
+    }
+}
+
+impl Stated {
+    pub fn describe(&self, report: &mut Report) {
+        report.skip(Check::Host, "no driver was probed, and its libraries count as present");
+        if let Some(driver) = self.target.driver {
+            let cuda = self.target.cuda().map(|cuda| format!(", CUDA {cuda}"));
+            report.layer(Layer::Driver, format!("{driver}{}", cuda.unwrap_or_default()));
+        }
+        if !self.target.gpus.is_empty() {
+            let kinds = self.target.gpus.iter().map(Gpu::to_string).dedup_with_count();
+            let mut kinds = kinds
+                .map(|(count, kind)| if count > 1 { format!("{count} x {kind}") } else { kind });
+            report.layer(Layer::Gpus, kinds.join(", "));
+        }
+        match (self.expect_gpus, self.gpu_count) {
+            (Some(expected), Some(found)) if expected != found => {
+                let message =
+                    format!("the target has {}, not the {expected} expected", count(found, "GPU"));
+                let fix =
+                    Fix::advice("`stackcheck host --target SNAPSHOT` shows where its GPUs went");
+                report.add(
+                    Finding::error(Code::GpuCount, message)
+                        .evidence("expected", expected)
+                        .evidence("found", found)
+                        .fix(fix),
+                );
+            }
+            (Some(_), None) => {
+                report.skip(Check::GpuCount, "only a machine or a snapshot has a number of GPUs")
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! `stackcheck index`.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+
+use super::side::Side;
+use crate::checks::binaries::needs::newest_version;
+use crate::elf::fatbin;
+use crate::error::{AtPath, Error, Result};
+use crate::python::Origin;
+use crate::source::paths;
+use crate::torch::index::{Index, Release};
+use crate::torch::{self, releases};
+use crate::version::Dotted;
+
+#[derive(Debug, Default, clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// The index to add to. It is made if it does not exist
+    #[arg(value_name = "INDEX")]
+    pub file: PathBuf,
+    /// Wheels of torch, or environments that have it
+    #[arg(value_name = "TORCH", required = true)]
+    pub builds: Vec<PathBuf>,
+    /// The Python versions for which these builds exist [default: that of each wheel]
+    #[arg(long, value_name = "VERSIONS", value_delimiter = ',')]
+    pub python: Vec<Dotted>,
+    /// These are PyPI's own builds, so a fix may install them by their plain version
+    #[arg(long)]
+    pub pypi: bool,
+}
+
+/// Gives a line for each build that was added.
+pub fn run(options: &Options) -> Result<String> {
+    let file = &options.file;
+    let index = if file.exists() { releases::read_index(file)? } else { Index::default() };
+    let builds: Vec<_> =
+        options.builds.iter().map(|path| read_build(path, options)).try_collect()?;
+    let added = builds
+        .iter()
+        .map(|(release, exports)| {
+            format!("added torch {}, with {} symbols\n", release.version, exports.len())
+        })
+        .join("");
+    let bytes = index.with(builds).map_err(|error| Error::invalid(file, error))?;
+
+    // The old index stays whole until the new one is.
+    let target = std::path::absolute(file).at(file)?;
+    let permissions = std::os::unix::fs::PermissionsExt::from_mode(0o666);
+    let mut draft = tempfile::Builder::new()
+        .permissions(permissions)
+        .tempfile_in(paths::folder_of(&target))
+        .at(file)?;
+    draft.write_all(&bytes).at(file)?;
+    draft.persist(&target).map_err(|failure| failure.error).at(file)?;
+    Ok(added)
+}
+
+fn read_build(path: &Path, options: &Options) -> Result<(Release, BTreeSet<String>)> {
+    let side = Side::open(path)?;
+    let build = side.torch().ok_or_else(|| Error::invalid(path, "it holds no torch"))?;
+    let binaries = side.binaries(|file| {
+        file.starts_with(&build.folder) && torch::is_library(&paths::file_name(file))
+    });
+    let binaries: Vec<_> = binaries
+        .into_iter()
+        .try_collect()
+        .map_err(|(name, error)| Error::invalid(path, format!("{name}: {error}")))?;
+    let first =
+        binaries.first().ok_or_else(|| Error::invalid(path, "its torch has no libraries"))?;
+
+    let exports = binaries
+        .iter()
+        .flat_map(|binary| binary.object.symbols.exports())
+        .filter(|name| torch::owns(name));
+    let exports: BTreeSet<_> =
+        exports.filter_map(|name| Some(str::from_utf8(name).ok()?.to_owned())).collect();
+    let kernels = side.system.source.open(&build.folder.join("lib/libtorch_cuda.so")).ok();
+    let gpu_code = kernels
+        .map(|blob| fatbin::read(&blob))
+        .transpose()
+        .map_err(|error| Error::invalid(path, error))?;
+
+    let environment = side.environment.as_ref();
+    let package =
+        environment.and_then(|it| it.packages.get("torch")).filter(|it| it.origin != Origin::Conda);
+    let tag = environment
+        .iter()
+        .flat_map(|it| &it.files)
+        .filter(|it| it.module() == "torch._C")
+        .find_map(|it| it.interpreter_tag());
+    let own_python = tag.and_then(|tag| {
+        Some(Dotted::new(3, tag.strip_prefix("cpython-3")?.trim_end_matches('t').parse().ok()?))
+    });
+    let is_nvidia =
+        |line: &&String| line.starts_with("nvidia-") || line.starts_with("cuda-toolkit");
+    let release = Release {
+        on_pypi: options.pypi,
+        machine: first.object.machine.name().to_owned(),
+        cuda: build.cuda,
+        cxx11_abi: exports.iter().any(|name| name.contains("__cxx1112basic_string")),
+        gpu_code: gpu_code.as_ref().map(fatbin::prevailing).unwrap_or_default(),
+        pythons: options.python.iter().copied().chain(own_python).collect(),
+        glibc: newest_version(&binaries, "GLIBC_"),
+        requires: package.iter().flat_map(|it| &it.requires).filter(is_nvidia).cloned().collect(),
+        version: build.version,
+    };
+    Ok((release, exports))
+}
