@@ -8,6 +8,8 @@
 //! [`run`] alone.
 #![allow(rustdoc::private_intra_doc_links)]
 
+#[cfg(feature = "python")]
+mod bindings;
 mod checks;
 mod cli;
 mod commands;
@@ -15,6 +17,9 @@ mod cuda;
 mod elf;
 mod error;
 mod explain;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod host;
 #[path = "../probes/import.rs"]
 mod import_probe;

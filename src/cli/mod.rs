@@ -7,7 +7,7 @@ mod software;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use self::output::Output;
 use crate::error::Result;
@@ -17,9 +17,19 @@ const PASSED: u8 = 0;
 const FAILED: u8 = 1;
 const COULD_NOT_CHECK: u8 = 2;
 
+const EXAMPLES: &str = "\
+Examples:
+  stackcheck env                               Does the active environment work on this machine?
+  stackcheck env .venv --gpu h100 --driver 580.95.05    Will it work on that one?
+  stackcheck host                              Why does CUDA not initialise?
+  python serve.py 2>&1 | stackcheck explain -  What does this error mean?
+
+Exit status: 0 passed, 1 a finding failed the run, 2 the check could not be made.";
+
 /// Finds why a CUDA stack does not work, and the command that mends it.
 #[derive(Debug, Parser)]
 #[command(name = "stackcheck", version = concat!(env!("CARGO_PKG_VERSION"), " (matrix ", env!("MATRIX_DATE"), ")"))]
+#[command(after_help = EXAMPLES)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -31,6 +41,9 @@ enum Command {
     Software(software::Command),
     #[command(flatten)]
     Machine(machine::Command),
+    /// Print the script that completes these commands in a shell
+    #[command(after_help = "Example:\n  source <(stackcheck completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the command line. `arguments` starts with the program's name.
@@ -57,5 +70,12 @@ fn execute(command: Command) -> Result<u8> {
     match command {
         Command::Software(command) => command.execute(),
         Command::Machine(command) => command.execute(),
+        Command::Completions { shell } => output::write(None, &completions(shell)).map(|()| PASSED),
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "stackcheck", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
 }
