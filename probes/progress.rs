@@ -29,6 +29,11 @@ impl<T: Serialize + Default> Progress<T> {
         // SAFETY: F_GETFD only reads a flag, and fails on a descriptor that is not open.
         let number = number.filter(|&it| it > 2 && unsafe { libc::fcntl(it, libc::F_GETFD) } >= 0);
         let number = number.ok_or_else(|| Error::usage("`probe` is internal; use `host`"))?;
+        for signal in [libc::SIGSEGV, libc::SIGBUS] {
+            // Rust's own handler would swallow one that a library raises by hand.
+            // SAFETY: the default action runs none of this program's code.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
         // SAFETY: the descriptor is open, and was inherited, so nothing else here owns it.
         Ok(Self { parent: unsafe { File::from_raw_fd(number) }, state: State::default() })
     }

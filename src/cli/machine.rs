@@ -1,6 +1,8 @@
 //! The commands that look at machines.
 
-use super::{Output, PASSED};
+use std::path::PathBuf;
+
+use super::{Output, PASSED, output};
 use crate::commands::machine;
 use crate::error::Result;
 use crate::probes;
@@ -12,6 +14,24 @@ Examples:
   stackcheck host --verbose                  Also show the settings that slow a GPU server
   stackcheck host --target node7.json        Diagnose a machine from its snapshot";
 
+const LXC_EXAMPLES: &str = "\
+Examples:
+  stackcheck lxc                             Check every container on this host
+  stackcheck lxc 101 --fix                   Show the change that mends Proxmox container 101
+  stackcheck lxc 101 --write                 Make that change, with a backup
+  stackcheck lxc 101 --numa-node 0 --write   Keep only the GPUs on NUMA node 0";
+
+const SNAPSHOT_EXAMPLES: &str = "\
+Examples:
+  stackcheck snapshot -o before.json                Record this machine
+  stackcheck snapshot --env /opt/venv -o node.json  Record an environment with it
+  stackcheck env .venv --target node.json           Judge an environment against that machine";
+
+const DIFF_EXAMPLES: &str = "\
+Examples:
+  stackcheck diff before.json after.json   Show what an upgrade changed, and what it breaks
+  stackcheck diff nodes/*.json             Find the nodes that differ from the rest";
+
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// Does CUDA initialise here, and if not, why?
@@ -19,6 +39,31 @@ pub enum Command {
     Host {
         #[command(flatten)]
         options: machine::host::Options,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Does a container's GPU passthrough agree with the running host?
+    #[command(after_help = LXC_EXAMPLES)]
+    Lxc {
+        #[command(flatten)]
+        options: machine::lxc::Options,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Record this machine in a file, for `diff`, `--target` or a bug report
+    #[command(after_help = SNAPSHOT_EXAMPLES)]
+    Snapshot {
+        #[command(flatten)]
+        options: machine::snapshot::Options,
+        /// The file to write; `-` or none is standard output
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// What changed between snapshots, or which node differs?
+    #[command(after_help = DIFF_EXAMPLES)]
+    Diff {
+        #[command(flatten)]
+        options: machine::diff::Options,
         #[command(flatten)]
         output: Output,
     },
@@ -30,6 +75,12 @@ impl Command {
     pub fn execute(self) -> Result<u8> {
         match self {
             Self::Host { options, output } => output.deliver(|| machine::host::run(&options)),
+            Self::Lxc { options, output } => output.deliver(|| machine::lxc::run(&options)),
+            Self::Snapshot { options, output: file } => {
+                let json = machine::snapshot::run(&options)?.to_json();
+                output::write(file.as_deref().filter(|it| *it != "-"), &json).map(|()| PASSED)
+            }
+            Self::Diff { options, output } => output.deliver(|| machine::diff::run(&options)),
             Self::Probe(request) => request.serve().map(|()| PASSED),
         }
     }

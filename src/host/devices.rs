@@ -9,9 +9,6 @@ use serde::{Deserialize, Serialize};
 use crate::probes::{Probed, nodes};
 use crate::source::{Kind, Source, paths};
 
-/// The major of the GPUs and the control node, which alone is fixed.
-const GPU_MAJOR: u32 = 195;
-
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Devices {
@@ -39,6 +36,9 @@ pub struct Numbers {
 }
 
 impl Devices {
+    /// The major of the GPUs and the control node, which alone is fixed.
+    pub const GPU_MAJOR: u32 = 195;
+
     pub const CONTROL: &str = "/dev/nvidiactl";
     pub const UVM: &str = "/dev/nvidia-uvm";
     pub const UVM_TOOLS: &str = "/dev/nvidia-uvm-tools";
@@ -80,7 +80,7 @@ impl Devices {
         path.strip_prefix("/dev/nvidia")?.parse().ok()
     }
 
-    fn cuda_opens(path: &str) -> bool {
+    pub fn cuda_opens(path: &str) -> bool {
         path == Self::CONTROL || path == Self::UVM || Self::gpu_minor(path).is_some()
     }
 }
@@ -128,7 +128,7 @@ impl Majors {
     /// NVIDIA's majors that follow the order in which modules were loaded.
     pub fn dynamic(&self) -> impl Iterator<Item = (u32, &str)> {
         let all = self.0.iter().map(|(major, name)| (*major, name.as_str()));
-        all.filter(|(major, name)| name.starts_with("nvidia") && *major != GPU_MAJOR)
+        all.filter(|(major, name)| name.starts_with("nvidia") && *major != Devices::GPU_MAJOR)
     }
 
     /// The numbers that one of NVIDIA's nodes must have, if its driver is loaded.

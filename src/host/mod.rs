@@ -31,22 +31,6 @@ use crate::source::System;
 use crate::target::{self, Target};
 use crate::version::Dotted;
 
-/// The only variables that are recorded, so that a snapshot holds no secret.
-const VARIABLES: &[&str] = &[
-    "CUDA_DEVICE_ORDER",
-    "CUDA_DISABLE_JIT",
-    "CUDA_DISABLE_PTX_JIT",
-    "CUDA_FORCE_PTX_JIT",
-    "CUDA_HOME",
-    "CUDA_MODULE_LOADING",
-    "CUDA_MPS_PIPE_DIRECTORY",
-    "CUDA_VISIBLE_DEVICES",
-    "LD_LIBRARY_PATH",
-    "LD_PRELOAD",
-    "NVIDIA_DRIVER_CAPABILITIES",
-    "NVIDIA_VISIBLE_DEVICES",
-];
-
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Host {
@@ -91,6 +75,22 @@ impl Default for Probing {
 }
 
 impl Host {
+    /// The only variables that are recorded, so that a snapshot holds no secret.
+    pub const VARIABLES: &[&str] = &[
+        "CUDA_DEVICE_ORDER",
+        "CUDA_DISABLE_JIT",
+        "CUDA_DISABLE_PTX_JIT",
+        "CUDA_FORCE_PTX_JIT",
+        "CUDA_HOME",
+        "CUDA_MODULE_LOADING",
+        "CUDA_MPS_PIPE_DIRECTORY",
+        "CUDA_VISIBLE_DEVICES",
+        "LD_LIBRARY_PATH",
+        "LD_PRELOAD",
+        "NVIDIA_DRIVER_CAPABILITIES",
+        "NVIDIA_VISIBLE_DEVICES",
+    ];
+
     /// Probes the driver libraries that `process` would get, if `system` is this machine.
     pub fn collect(system: &System, process: &Process, probing: &Probing) -> Self {
         let mut host = Self { libraries: Libraries::find(system, process), ..Self::read(system) };
@@ -106,7 +106,7 @@ impl Host {
         let variable = |name: &&str| Some((name.to_string(), system.variables.text(name)?));
         Self {
             setting: Setting::read(system),
-            variables: VARIABLES.iter().filter_map(variable).collect(),
+            variables: Self::VARIABLES.iter().filter_map(variable).collect(),
             module: Module::read(source),
             devices: Devices::read(source),
             pci: Pci::read(source),

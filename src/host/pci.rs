@@ -59,6 +59,11 @@ impl Pci {
         self.cards.iter().filter(|card| card.is_bound())
     }
 
+    /// Whether it is known which `/dev/nvidiaN` each bound card is.
+    pub fn knows_minors(&self) -> bool {
+        !self.cards.is_empty() && self.bound().all(|card| card.minor.is_some())
+    }
+
     pub fn unbound(&self) -> impl Iterator<Item = &Card> {
         self.cards.iter().filter(|card| !card.is_bound())
     }

@@ -101,29 +101,22 @@ impl Platform {
 
 impl Container {
     fn detect(source: &Source) -> Option<Self> {
-        let markers = [
-            ("/.singularity.d", Self::Apptainer),
-            ("/run/secrets/kubernetes.io", Self::Kubernetes),
-            ("/run/.containerenv", Self::Podman),
-            ("/.dockerenv", Self::Docker),
-        ];
-        if let Some((_, kind)) = markers.into_iter().find(|(path, _)| source.exists(path)) {
-            return Some(kind);
-        }
         // Only root may read what init inherited. systemd copies the name to where anyone can.
         let inherited = source.read_text("/proc/1/environ").unwrap_or_default();
         let variable = |prefix| inherited.split('\0').find_map(|it| it.strip_prefix(prefix));
-        if variable("KUBERNETES_SERVICE_HOST=").is_some() {
-            return Some(Self::Kubernetes);
-        }
         let copied = source.read_value("/run/systemd/container");
-        match variable("container=").or(copied.as_deref())? {
-            "lxc" | "lxc-libvirt" => Some(Self::Lxc),
-            "docker" => Some(Self::Docker),
-            "podman" => Some(Self::Podman),
-            "wsl" => None,
-            _ => Some(Self::Other),
-        }
+        let in_pod = variable("KUBERNETES_SERVICE_HOST=").is_some()
+            || source.exists("/run/secrets/kubernetes.io");
+        Some(match copied.as_deref().or(variable("container=")) {
+            _ if source.exists("/.singularity.d") => Self::Apptainer,
+            // A template that was made from a Docker image keeps its /.dockerenv.
+            Some("lxc" | "lxc-libvirt") => Self::Lxc,
+            _ if in_pod => Self::Kubernetes,
+            _ if source.exists("/run/.containerenv") => Self::Podman,
+            _ if source.exists("/.dockerenv") => Self::Docker,
+            None | Some("wsl") => return None,
+            Some(_) => Self::Other,
+        })
     }
 }
 

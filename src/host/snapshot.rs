@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Host;
 use crate::error::{AtPath, Error, Result};
+use crate::python::inventory::Inventory;
 use crate::source::Source;
 
 /// Raised only by a change that an older release would misread.
@@ -17,12 +18,13 @@ pub struct Snapshot {
     pub stackcheck_version: String,
     pub label: String,
     pub host: Host,
+    pub environment: Option<Inventory>,
 }
 
 impl Snapshot {
-    pub fn new(label: String, host: Host) -> Self {
+    pub fn new(label: String, host: Host, environment: Option<Inventory>) -> Self {
         let stackcheck_version = env!("CARGO_PKG_VERSION").into();
-        Self { snapshot_format: FORMAT, stackcheck_version, label, host }
+        Self { snapshot_format: FORMAT, stackcheck_version, label, host, environment }
     }
 
     pub fn read(path: &Path) -> Result<Self> {

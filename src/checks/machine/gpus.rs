@@ -9,11 +9,10 @@ use crate::host::{Gpu, Host};
 use crate::matrix::result_codes;
 use crate::probes::{Device, Launch};
 use crate::report::words::count;
-use crate::report::{Check, Code, Finding, Fix, Layer, Report, Step, Table};
+use crate::report::{Check, Code, Finding, Fix, Report, Step, Table};
 
 pub(super) fn describe(host: &Host, report: &mut Report) {
     let gpus = host.gpus();
-    report.layer(Layer::Gpus, summary(&host.usable_gpus()));
     if !gpus.is_empty() {
         let header = ["GPU", "Minor", "Bus", "NUMA", "Driver", "Name", "Capability", "Memory"];
         report.table(Table::new(&header, gpus.iter().map(row)));

@@ -4,8 +4,10 @@
 mod cdi;
 mod diagnosis;
 mod driver;
+pub mod fleet;
 mod gpus;
 mod libraries;
+pub mod lxc;
 mod nodes;
 mod probes;
 mod remedies;
@@ -16,10 +18,9 @@ use itertools::Itertools;
 
 use crate::host::{Host, Platform};
 use crate::report::words::count;
-use crate::report::{Check, Layer, Report, Severity};
+use crate::report::{Check, Layer, Report};
 
 pub fn check(host: &Host, expect_gpus: Option<usize>, report: &mut Report) {
-    describe(host, report);
     probes::check(host, report);
     let cause = diagnosis::primary_cause(host);
     match expect_gpus {
@@ -40,10 +41,8 @@ pub fn check(host: &Host, expect_gpus: Option<usize>, report: &mut Report) {
     report.findings.extend(cdi::stale_specs(host));
     gpus::describe(host, report);
     tuning::check(host, report);
-    for finding in report.findings.iter().filter(|it| it.severity > Severity::Note) {
-        // A fault is counted in its layer's row, so that row must be there.
-        report.layers.entry(finding.code.page().layer).or_insert_with(|| "none".into());
-    }
+    describe_driver(host, report);
+    describe_container(host, report);
 
     // Hundreds of exports belong in a snapshot, and would drown a report.
     let mut facts = host.clone();
@@ -51,12 +50,18 @@ pub fn check(host: &Host, expect_gpus: Option<usize>, report: &mut Report) {
     report.fact("host", facts);
 }
 
-fn describe(host: &Host, report: &mut Report) {
+/// Adds the rows for the driver, the devices and the GPUs.
+pub fn describe_driver(host: &Host, report: &mut Report) {
     report.layer(Layer::Driver, driver_summary(host));
-    if let Some(nodes) = host.devices.nodes.as_ref().filter(|nodes| !nodes.is_empty()) {
-        let uvm = host.devices.majors.uvm().map(|major| format!(", nvidia-uvm on major {major}"));
-        report.layer(Layer::Devices, count(nodes.len(), "node") + &uvm.unwrap_or_default());
+    let nodes = host.devices.nodes.as_ref().map(|nodes| count(nodes.len(), "node"));
+    let uvm = host.devices.majors.uvm().map(|major| format!("nvidia-uvm on major {major}"));
+    if host.module.is_some() && (nodes.is_some() || uvm.is_some()) {
+        report.layer(Layer::Devices, nodes.into_iter().chain(uvm).join(", "));
     }
+    report.layer(Layer::Gpus, gpus::summary(&host.usable_gpus()));
+}
+
+fn describe_container(host: &Host, report: &mut Report) {
     if let Some(container) = host.setting.container {
         let cgroups = host.setting.cgroups.map(|version| format!(", cgroup {version}"));
         report.layer(Layer::Container, container.to_string() + &cgroups.unwrap_or_default());

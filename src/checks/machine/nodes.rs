@@ -5,7 +5,7 @@ use std::io;
 use itertools::Itertools;
 
 use super::libraries::explains_libcuda;
-use super::remedies::{self, on_host};
+use super::remedies::{self, make_node, on_host};
 use crate::host::{Container, Devices, Host, Node, Numbers};
 use crate::report::words::some;
 use crate::report::{Code, Confidence, Finding, Fix, Step};
@@ -81,14 +81,6 @@ fn examine(host: &Host, path: &str) -> Option<Finding> {
     };
     let finding = finding.evidence("path", path).evidence("node", host.devices.node(path));
     Some(finding.evidence("errno", host.errno(path)))
-}
-
-fn make_node(path: &str) -> Step {
-    if path == Devices::UVM {
-        return remedies::make_uvm_nodes();
-    }
-    let minor = Devices::gpu_minor(path).unwrap_or(255);
-    Step::run_as_root(["nvidia-modprobe", "-c", &minor.to_string()])
 }
 
 fn stale(host: &Host, path: &str, found: Numbers, expected: Numbers) -> Finding {
@@ -178,7 +170,7 @@ pub(super) fn uvm_not_loaded(host: &Host) -> Option<Finding> {
     let finding = Finding::error(Code::UvmNotLoaded, "the nvidia_uvm kernel module is not loaded")
         .detail("majors", "/proc/devices does not list nvidia-uvm")
         .evidence("has_nvidia_modprobe", host.setting.has_nvidia_modprobe);
-    Some(finding.confidence(sure).fix(on_host(host, &summary, [remedies::make_uvm_nodes()])))
+    Some(finding.confidence(sure).fix(on_host(host, &summary, [make_node(Devices::UVM)])))
 }
 
 pub(super) fn uvm_broken(host: &Host) -> Finding {

@@ -1,6 +1,6 @@
 //! Fixes that depend on where the process runs. A container cannot mend its own devices.
 
-use crate::host::{Cgroups, Container, Host};
+use crate::host::{Cgroups, Container, Devices, Host};
 use crate::report::{Fix, Step, Word};
 
 /// A fix that needs the kernel, which a container does not control.
@@ -9,16 +9,23 @@ pub(super) fn on_host(host: &Host, summary: &str, steps: impl IntoIterator<Item 
     Fix::new(format!("{place}{summary}"), steps)
 }
 
-/// Loads `nvidia_uvm`, and makes or replaces its nodes.
-pub(super) fn make_uvm_nodes() -> Step {
-    Step::run_as_root(["nvidia-modprobe", "-u", "-c", "0"])
+/// Loads the module behind a node, and makes or replaces the node.
+pub(super) fn make_node(path: &str) -> Step {
+    let minor = Devices::gpu_minor(path).unwrap_or(255).to_string();
+    let options: &[&str] = match path {
+        Devices::UVM | Devices::UVM_TOOLS => &["-u", "-c", "0"],
+        "/dev/nvidia-modeset" => &["-m"],
+        _ if Devices::cuda_opens(path) => &["-c", &minor],
+        // As root, it makes the nodes of capabilities and switches on its way.
+        _ => return Step::run_as_root(["nvidia-smi"]),
+    };
+    Step::run_as_root(["nvidia-modprobe"].iter().chain(options))
 }
 
 pub(super) fn reload_uvm() -> [Step; 2] {
-    [Step::run_as_root(["modprobe", "-r", "nvidia_uvm"]), make_uvm_nodes()]
+    [Step::run_as_root(["modprobe", "-r", "nvidia_uvm"]), make_node(Devices::UVM)]
 }
 
-/// A reboot from inside a container would keep its devices.
 pub(super) fn restart_proxmox_container(id: u32) -> [Step; 2] {
     ["stop", "start"].map(|verb| Step::run_as_root(["pct", verb, &id.to_string()]))
 }

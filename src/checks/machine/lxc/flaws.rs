@@ -1,0 +1,103 @@
+//! Lines that Proxmox or LXC would not read as their author meant.
+
+use itertools::Itertools;
+
+use super::{Fault, Passthrough};
+use crate::host::Devices;
+use crate::lxc::{Edit, Entry, Flaw, Rule};
+use crate::report::words::count;
+use crate::report::{Code, Finding, Fix, Severity, Step};
+
+const BAD_RULE: &str =
+    "a rule is `TYPE MAJOR:MINOR ACCESS` with single spaces, as in `c 195:* rwm`";
+
+struct Flawed<'a> {
+    entry: &'a Entry,
+    flaw: Flaw,
+    /// The value that was meant, where that is clear.
+    value: Option<String>,
+}
+
+pub(super) fn check(passthrough: &Passthrough) -> Vec<Fault> {
+    let flawed = flawed_entries(passthrough).into_iter();
+    let (grave, mild): (Vec<_>, Vec<_>) =
+        flawed.partition(|it| it.flaw.stops_start() || concerns_gpus(passthrough, it.entry));
+    let mut faults = Vec::new();
+    if !grave.is_empty() {
+        let edits = grave.iter().filter(|it| passthrough.config.owns(it.entry)).filter_map(repair);
+        let finding = describe(passthrough, Severity::Error, &grave);
+        faults.push(Fault { finding, edits: edits.collect() });
+    }
+    if !mild.is_empty() {
+        faults.push(describe(passthrough, Severity::Note, &mild).into());
+    }
+    // A loop breaks every include that is still open. The first says it all.
+    faults.extend(passthrough.config.broken_includes.first().map(|(entry, reason)| {
+        let message =
+            format!("LXC cannot include {}, so the container does not start", entry.line.value);
+        let finding = Finding::error(Code::LxcSyntax, message).detail("why", reason);
+        passthrough.point(finding, "at", &[entry]).fix(by_hand(entry)).into()
+    }));
+    faults
+}
+
+fn flawed_entries<'a>(passthrough: &Passthrough<'a>) -> Vec<Flawed<'a>> {
+    let config = passthrough.config;
+    let misspelled = config.rule_entries(passthrough.version).filter_map(|(entry, allow)| {
+        let (text, rule) = (&entry.line.value, Rule::parse(&entry.line.value));
+        let is_path = allow && text.starts_with('/') && text.contains(' ');
+        let is_sound = is_path || rule.as_ref().is_some_and(|rule| rule.is_spelled(text));
+        let value = rule.map(|rule| rule.to_string());
+        (!is_sound).then_some(Flawed { entry, flaw: Flaw::Refused(BAD_RULE), value })
+    });
+    let unreadable = config.entries.iter().filter_map(|entry| {
+        Some(Flawed { entry, flaw: entry.line.flaw?, value: Some(entry.line.value.clone()) })
+    });
+    let place = |flawed: &Flawed<'a>| (&flawed.entry.file, flawed.entry.line.number);
+    misspelled.chain(unreadable).unique_by(place).sorted_by_key(place).collect()
+}
+
+fn concerns_gpus(passthrough: &Passthrough, entry: &Entry) -> bool {
+    let (key, value) = (entry.line.key.as_str(), &entry.line.value);
+    let majors = &passthrough.host.devices.majors;
+    let is_nvidias =
+        |major| major == Devices::GPU_MAJOR || majors.dynamic().any(|it| it.0 == major);
+    let rule = Rule::parse(value).filter(|_| key.contains(".devices."));
+    let is_passthrough = key.starts_with("lxc.") || key.starts_with("dev");
+    let matters = (is_passthrough && value.contains("/dev/nvidia"))
+        || ["unprivileged", "lxc.idmap", "lxc.include"].contains(&key)
+        || rule.is_some_and(|rule| rule.major.is_none_or(is_nvidias));
+    matters && passthrough.wants_gpu()
+}
+
+fn repair(Flawed { entry, value, .. }: &Flawed) -> Option<Edit> {
+    // Bytes that are not UTF-8 would not survive being written from text.
+    let value = value.clone().filter(|value| !value.contains(char::REPLACEMENT_CHARACTER))?;
+    Some(Edit::Replace { line: entry.line.number, key: entry.line.key.clone(), value })
+}
+
+fn describe(passthrough: &Passthrough, severity: Severity, flawed: &[Flawed]) -> Finding {
+    let refused = flawed.iter().find(|it| it.flaw.stops_start());
+    let first = refused.unwrap_or(&flawed[0]);
+    let line = first.entry.line.number;
+    let message = match first.flaw {
+        Flaw::Refused(why) => format!("LXC refuses line {line}: {why}"),
+        Flaw::Ignored(why) => {
+            format!("{} ignores line {line}: {why}", passthrough.config.dialect.name())
+        }
+    };
+    let entries =
+        [first].into_iter().chain(flawed).map(|it| it.entry).unique_by(|it| &raw const **it);
+    let all = (flawed.len() > 1)
+        .then(|| format!("{} are not read as meant", count(flawed.len(), "line")));
+    let finding = Finding::new(severity, Code::LxcSyntax, message).details("in all", all);
+    passthrough.point(finding, "at", &entries.collect_vec()).fix(by_hand(first.entry))
+}
+
+fn by_hand(entry: &Entry) -> Fix {
+    let line = format!("+{}", entry.line.number);
+    Fix::new(
+        "correct the line",
+        [Step::run_as_root(["vi".as_ref(), line.as_ref(), entry.file.as_os_str()])],
+    )
+}

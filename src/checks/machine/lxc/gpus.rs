@@ -1,0 +1,105 @@
+//! Which GPUs a container is given, against those that the driver has.
+
+use itertools::Itertools;
+
+use super::{Fault, Passthrough};
+use crate::checks::machine::driver::{card_line, reclaim};
+use crate::host::{Card, Devices, Numbers};
+use crate::lxc::{Entry, Rule};
+use crate::report::words::{count, some};
+use crate::report::{Code, Finding};
+
+pub(super) fn check(passthrough: &Passthrough) -> impl Iterator<Item = Fault> {
+    gone(passthrough).into_iter().chain(on_other_nodes(passthrough))
+}
+
+impl Passthrough<'_> {
+    /// Whether the GPU with this minor exists, and belongs in the container.
+    pub(super) fn keeps(&self, minor: u32) -> bool {
+        !self.is_gone(minor) && !self.card(minor).is_some_and(|card| self.is_elsewhere(card))
+    }
+
+    fn card(&self, minor: u32) -> Option<&Card> {
+        self.host.pci.bound().find(|card| card.minor == Some(minor))
+    }
+
+    fn is_gone(&self, minor: u32) -> bool {
+        self.host.pci.knows_minors() && self.card(minor).is_none()
+    }
+
+    fn is_elsewhere(&self, card: &Card) -> bool {
+        self.numa_node.is_some_and(|node| card.numa_node != Some(node))
+    }
+
+    /// The mounts of some GPUs, then the rules that allow one of them by its minor.
+    fn entries_for(&self, minors: &[u32]) -> Vec<&Entry> {
+        let mounts = self.gpu_mounts().filter(|(_, minor)| minors.contains(minor));
+        let rules = self.rules.iter().filter(|it| {
+            let is_one_of_them = it.rule.minor.is_some_and(|minor| minors.contains(&minor));
+            it.allow && it.rule.major == Some(Devices::GPU_MAJOR) && is_one_of_them
+        });
+        mounts.map(|(mount, _)| mount.entry).chain(rules.map(|it| it.entry)).collect()
+    }
+}
+
+fn gone(passthrough: &Passthrough) -> Option<Fault> {
+    let host = passthrough.host;
+    let mounts = passthrough.gpu_mounts().filter(|(_, minor)| passthrough.is_gone(*minor));
+    let (mounts, minors): (Vec<_>, Vec<_>) = mounts.unzip();
+    let paths = mounts.iter().map(|mount| &mount.source).unique().collect_vec();
+    let message =
+        format!("the container mounts {}, which the driver does not have", some(&paths, 4));
+    let effect = match mounts.iter().max_by_key(|mount| !mount.optional)?.optional {
+        true => "the container gets empty files or dead nodes, and fewer GPUs than it lists",
+        false => "the container does not start once those nodes are gone from the host",
+    };
+    let taken = host.pci.unbound().cloned().collect_vec();
+    let entries = passthrough.entries_for(&minors);
+    let finding = passthrough
+        .point(Finding::error(Code::LxcGpuGone, message), "stale", &entries)
+        .detail("driver", format!("has {}", count(host.pci.bound().count(), "GPU")))
+        .details("taken", taken.iter().map(card_line))
+        .detail("so", effect)
+        .evidence("paths", paths)
+        .evidence("unbound", &taken)
+        .fixes((!taken.is_empty()).then(|| reclaim(host, &taken)));
+    Some(passthrough.remove(finding, &entries))
+}
+
+fn on_other_nodes(passthrough: &Passthrough) -> Option<Fault> {
+    let node = passthrough.numa_node?;
+    let device = |minor| Numbers { major: Devices::GPU_MAJOR, minor };
+    // With a rule alone, root in the container can make the node, and libcuda does.
+    let is_given = |minor: u32| {
+        passthrough.gpu_mounts().any(|(_, mounted)| mounted == minor)
+            || (passthrough.filter.is_closed() && passthrough.filter.allows(device(minor)))
+    };
+    let others = passthrough.host.pci.bound().filter(|card| passthrough.is_elsewhere(card));
+    let others = others.filter(|card| card.minor.is_some_and(is_given)).collect_vec();
+    let minors = others.iter().filter_map(|card| card.minor).collect_vec();
+    if minors.is_empty() {
+        return None;
+    }
+    let wildcards = passthrough.rules.iter().filter(|it| {
+        let is_for_all_gpus = (it.rule.major, it.rule.minor) == (Some(Devices::GPU_MAJOR), None);
+        it.allow && is_for_all_gpus && passthrough.filter.is_closed()
+    });
+    let wildcards = wildcards.map(|it| it.entry).collect_vec();
+    let entries = [passthrough.entries_for(&minors), wildcards.clone()].concat();
+    let message =
+        format!("the container has {} outside NUMA node {node}", count(minors.len(), "GPU"));
+    let finding = passthrough
+        .point(Finding::error(Code::LxcGpuOnOtherNode, message), "at", &entries)
+        .details("outside", others.iter().map(|card| card_line(card)))
+        .evidence("cards", &others);
+    let mut fault = passthrough.remove(finding, &entries);
+    if wildcards.iter().any(|entry| passthrough.config.owns(entry)) {
+        let wanted = passthrough.wanted_devices().into_iter().map(|(_, numbers)| numbers);
+        let narrow =
+            wanted.filter(|it| it.major == Devices::GPU_MAJOR).sorted_by_key(|it| it.minor);
+        fault
+            .edits
+            .extend(narrow.map(|it| passthrough.allow(Rule::character(it.major, Some(it.minor)))));
+    }
+    Some(fault)
+}

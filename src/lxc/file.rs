@@ -1,0 +1,184 @@
+//! Finding a configuration on disk, and replacing it safely.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use super::{Config, Dialect, syntax};
+use crate::error::{AtPath, Error, Result};
+use crate::source::{Source, System, paths};
+
+const PROXMOX_FOLDER: &str = "/etc/pve/lxc";
+const PLAIN_FOLDER: &str = "/var/lib/lxc";
+
+/// The most that Proxmox's file system holds in one file.
+const SIZE_LIMIT: u64 = 1 << 20;
+
+#[derive(Debug)]
+pub struct ConfigFile {
+    /// As the host knows it.
+    pub path: PathBuf,
+    /// Behind every link, and under `--root`.
+    on_disk: PathBuf,
+}
+
+impl ConfigFile {
+    /// `name` is a path, a Proxmox id or the name of a plain container.
+    pub fn find(system: &System, name: &Path) -> Result<Self> {
+        let by_id = PathBuf::from(format!("{PROXMOX_FOLDER}/{}.conf", name.display()));
+        let by_name = Path::new(PLAIN_FOLDER).join(name).join("config");
+        let is_bare = !name.to_string_lossy().contains('/');
+        let containers = [&by_id, &by_name].into_iter().filter(|_| is_bare).cloned();
+        let mut candidates = containers.chain([system.locate(name)]);
+        if let Some(path) = candidates.find(|path| system.source.exists(path)) {
+            return Self::at(&system.source, path);
+        }
+        if is_bare && !name.exists() {
+            let tried = format!("{} and {}", by_id.display(), by_name.display());
+            return Err(Error::invalid(name, format!("no such file or container; tried {tried}")));
+        }
+        // A copy may lie beside a root folder, but this machine's own containers are not that host's.
+        let is_a_container = name.starts_with("/etc/pve") || name.starts_with(PLAIN_FOLDER);
+        Self::at(if is_a_container { &system.source } else { &Source::Live }, name.to_owned())
+    }
+
+    pub fn all(source: &Source) -> Result<Vec<Self>> {
+        let mut found = source.glob(PROXMOX_FOLDER, "[1-9]*.conf");
+        found.retain(|path| {
+            path.file_stem().is_some_and(|id| id.to_string_lossy().parse::<u32>().is_ok())
+        });
+        // Proxmox generates the files in LXC's own folder, and would overwrite an edit.
+        if found.is_empty() {
+            found = source.glob(PLAIN_FOLDER, "*/config");
+        }
+        if found.is_empty() {
+            return Err(Error::usage(format!(
+                "no container can be read in {PROXMOX_FOLDER} or {PLAIN_FOLDER}; run this as root \
+                 on the host, or name a configuration file"
+            )));
+        }
+        found.into_iter().map(|path| Self::at(source, path)).collect()
+    }
+
+    fn at(source: &Source, path: PathBuf) -> Result<Self> {
+        let on_disk = on_disk(source, &path).at(&path)?;
+        Ok(Self { path, on_disk })
+    }
+
+    pub fn load(&self, source: &Source) -> Result<Config> {
+        let bytes = read(&Source::Live, &self.on_disk).at(&self.path)?;
+        let config = Config::new(&self.path, bytes, source);
+        let is_setting = |key: &str| key.starts_with("lxc.") || config.dialect == Dialect::Proxmox;
+        if !config.entries.iter().any(|entry| is_setting(&entry.line.key)) {
+            return Err(Error::invalid(
+                &self.path,
+                "not an LXC or Proxmox container's configuration",
+            ));
+        }
+        Ok(config)
+    }
+
+    /// Puts `edited` in place of what `config` was read from, and gives the path of the backup.
+    /// Whenever the process dies, the file is whole: either the old one or the new.
+    pub fn replace(&self, source: &Source, config: &Config, edited: &[u8]) -> Result<PathBuf> {
+        let _lock = proxmox_lock(source, config)?;
+        let original = fs::metadata(&self.on_disk).at(&self.path)?;
+        if original.permissions().readonly() {
+            let reason = "read-only, as files in /etc/pve are while the cluster has no quorum";
+            return Err(Error::invalid(&self.path, reason));
+        }
+        let stage = |bytes| self.stage(bytes, &original).map_err(|error| self.not_written(&error));
+        let (backup, replacement) = (stage(&config.bytes)?, stage(edited)?);
+        if read(&Source::Live, &self.on_disk).at(&self.path)? != config.bytes {
+            let reason =
+                "changed while it was being checked, so nothing was written; run this again";
+            return Err(Error::invalid(&self.path, reason));
+        }
+        let backup_path = self.backup_path();
+        backup.persist(&backup_path).map_err(|failed| self.not_written(&failed.error))?;
+        replacement.persist(&self.on_disk).map_err(|failed| self.not_written(&failed.error))?;
+        Ok(backup_path)
+    }
+
+    /// A file beside this one, under a name that neither Proxmox nor LXC takes for a configuration.
+    fn stage(&self, bytes: &[u8], like: &fs::Metadata) -> io::Result<NamedTempFile> {
+        let mut file =
+            NamedTempFile::with_prefix_in(".stackcheck-", paths::folder_of(&self.on_disk))?;
+        // /etc/pve refuses both, and gives every file the right owner and mode by itself.
+        let _ = fchown(file.as_file(), Some(like.uid()), Some(like.gid()));
+        let _ = file.as_file().set_permissions(like.permissions());
+        file.write_all(bytes)?;
+        file.as_file().sync_all()?;
+        Ok(file)
+    }
+
+    fn backup_path(&self) -> PathBuf {
+        let name = paths::file_name(&self.on_disk);
+        let mut names = (1..).map(|it| self.on_disk.with_file_name(format!("{name}.bak-{it}")));
+        names.find(|path| path.symlink_metadata().is_err()).expect("the numbers do not run out")
+    }
+
+    fn not_written(&self, error: &io::Error) -> Error {
+        Error::invalid(
+            &self.path,
+            format!("left as it was, since writing failed: {}", error.kind()),
+        )
+    }
+}
+
+pub(super) fn read(source: &Source, path: &Path) -> io::Result<Vec<u8>> {
+    let bytes = source.open(path)?.prefix(SIZE_LIMIT + 1)?;
+    if bytes.len() as u64 > SIZE_LIMIT {
+        return Err(io::Error::other("larger than the limit of 1 MiB for a configuration"));
+    }
+    if let Some(index) = syntax::split(&bytes).position(|line| line.contains(&0)) {
+        let line = index + 1;
+        return Err(io::Error::other(format!(
+            "line {line} holds a NUL byte, where LXC stops reading; save the file as UTF-8, not UTF-16"
+        )));
+    }
+    Ok(bytes)
+}
+
+fn on_disk(source: &Source, path: &Path) -> io::Result<PathBuf> {
+    let resolved = source.canonicalize(path)?;
+    Ok(if let Source::Folder(root) = source { paths::under(root, &resolved) } else { resolved })
+}
+
+/// The lock that Proxmox holds while it changes a container.
+fn proxmox_lock(source: &Source, config: &Config) -> Result<Option<File>> {
+    let id = config.proxmox_id().filter(|_| config.path.starts_with("/etc/pve"));
+    let Some((id, folder)) = id.zip(on_disk(source, Path::new("/run/lock/lxc")).ok()) else {
+        return Ok(None);
+    };
+    let path = folder.join(format!("pve-config-{id}.lock"));
+    let mut options = File::options();
+    let file =
+        options.append(true).create(true).custom_flags(libc::O_NOFOLLOW).open(&path).at(&path)?;
+    let busy = |_| Error::invalid(&config.path, "Proxmox is changing this container; try again");
+    file.try_lock().map_err(busy)?;
+    Ok(Some(file))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_changed_meanwhile_is_left_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("config");
+        fs::write(&path, "lxc.uts.name = a\n").unwrap();
+        let file = ConfigFile::at(&Source::Live, path.clone()).unwrap();
+        let config = file.load(&Source::Live).unwrap();
+        fs::write(&path, "lxc.uts.name = theirs\n").unwrap();
+
+        let error = file.replace(&Source::Live, &config, b"lxc.uts.name = ours\n").unwrap_err();
+        assert!(error.to_string().contains("changed while"), "{error}");
+        assert_eq!(fs::read_to_string(&path).unwrap(), "lxc.uts.name = theirs\n");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+}

@@ -1,0 +1,179 @@
+//! Device rules, and the filter that a list of them makes. Neither version is "the last match wins".
+
+use std::fmt;
+
+use crate::host::{Cgroups, Numbers};
+
+/// `TYPE MAJOR:MINOR ACCESS`, where `None` is `*`. A bare `a` has no access.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Rule {
+    kind: char,
+    pub major: Option<u32>,
+    pub minor: Option<u32>,
+    access: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct Filter {
+    version: Cgroups,
+    allows_by_default: bool,
+    exceptions: Vec<Rule>,
+}
+
+impl Rule {
+    pub fn character(major: u32, minor: Option<u32>) -> Self {
+        Self { kind: 'c', major: Some(major), minor, access: "rwm".into() }
+    }
+
+    pub fn with_access(self, access: &str) -> Self {
+        Self { access: access.into(), ..self }
+    }
+
+    /// The rule that was meant, whether or not LXC [accepts](Self::is_spelled) the spelling.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut words = text.split('#').next()?.split_whitespace();
+        let kind = words.next()?.parse().ok().filter(|kind| "abc".contains(*kind))?;
+        let Some(numbers) = words.next() else {
+            return (kind == 'a').then(|| Self {
+                kind,
+                major: None,
+                minor: None,
+                access: "".into(),
+            });
+        };
+        let number =
+            |text: &str| if text == "*" { Some(None) } else { text.parse().ok().map(Some) };
+        let (major, minor) = numbers.split_once(':')?;
+        let access: String = words.next().unwrap_or("rwm").chars().take(3).collect();
+        let rule = Self { kind, major: number(major)?, minor: number(minor)?, access };
+        rule.access.chars().all(|c| "rwm".contains(c)).then_some(rule)
+    }
+
+    /// LXC wants single spaces and an access, and stops reading after three letters of it.
+    pub fn is_spelled(&self, text: &str) -> bool {
+        let (text, canonical) = (text.replace('\t', " "), self.to_string());
+        text == canonical || (self.access.len() == 3 && text.starts_with(&canonical))
+    }
+
+    pub fn is_character(&self) -> bool {
+        self.kind == 'c'
+    }
+
+    /// Whether it is about opening this device for reading and writing, as CUDA does.
+    pub fn covers(&self, device: Numbers) -> bool {
+        self.names(device) && self.access.contains('r') && self.access.contains('w')
+    }
+
+    fn names(&self, device: Numbers) -> bool {
+        self.kind != 'b'
+            && self.major.is_none_or(|major| major == device.major)
+            && self.minor.is_none_or(|minor| minor == device.minor)
+    }
+
+    fn has_same_devices(&self, other: &Self) -> bool {
+        (self.kind, self.major, self.minor) == (other.kind, other.major, other.minor)
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let number = |number: Option<u32>| number.map_or("*".into(), |it| it.to_string());
+        match self.access.as_str() {
+            "" => write!(f, "{}", self.kind),
+            access => {
+                write!(f, "{} {}:{} {access}", self.kind, number(self.major), number(self.minor))
+            }
+        }
+    }
+}
+
+impl Filter {
+    /// A v1 cgroup starts as open as its parent. LXC's BPF program for v2 starts closed.
+    pub fn new(version: Cgroups) -> Self {
+        Self { version, allows_by_default: version == Cgroups::V1, exceptions: Vec::new() }
+    }
+
+    pub fn add(&mut self, allow: bool, rule: &Rule) {
+        let sets_default = match self.version {
+            Cgroups::V1 => rule.kind == 'a',
+            Cgroups::V2 => rule.access.is_empty(),
+        };
+        if sets_default {
+            self.allows_by_default = allow;
+            return self.exceptions.clear();
+        }
+        let is_exception = allow != self.allows_by_default;
+        let mut alike = self.exceptions.iter_mut().filter(|it| it.has_same_devices(rule));
+        match (self.version, is_exception, alike.next()) {
+            // The kernel keeps one entry for each pair of numbers, and adds or takes away access.
+            (Cgroups::V1, true, Some(known)) => known.access.push_str(&rule.access),
+            (Cgroups::V1, false, Some(known)) => known.access.retain(|c| !rule.access.contains(c)),
+            (_, true, _) => self.exceptions.push(rule.clone()),
+            // LXC cancels only a rule that is the same to the letter.
+            (_, false, _) => self.exceptions.retain(|known| known != rule),
+        }
+    }
+
+    /// Whether allow rules make a difference. For v2, LXC attaches no program without a rule.
+    pub fn is_closed(&self) -> bool {
+        !self.allows_by_default && (self.version == Cgroups::V1 || !self.exceptions.is_empty())
+    }
+
+    pub fn allows(&self, device: Numbers) -> bool {
+        if self.is_closed() {
+            self.exceptions.iter().any(|rule| rule.covers(device))
+        } else {
+            self.denial_of(device).is_none()
+        }
+    }
+
+    /// The deny rule that shuts a device out of a filter that is otherwise open.
+    pub fn denial_of(&self, device: Numbers) -> Option<&Rule> {
+        self.exceptions.iter().filter(|_| self.allows_by_default).find(|rule| match self.version {
+            Cgroups::V1 => rule.names(device) && rule.access.contains(['r', 'w']),
+            Cgroups::V2 => rule.covers(device),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_two_versions_differ_where_their_sources_do() {
+        let rows = [
+            // The rules, then whether v1 and v2 let 195:4 be opened.
+            ("", true, true),
+            ("-a", false, true),
+            ("+c 1:3 rwm", true, false),
+            ("-a;+c 195:* rwm;-c 195:4 rwm", true, true),
+            ("-a;+c 1:3 rwm;+c 195:4 rwm;-c 195:4 rwm", false, false),
+            ("-a;+c 195:4 rwm;-c 195:4 rw", false, true),
+            ("-a;+c 195:4 r;+c 195:4 w", true, false),
+            ("-a;+c *:* m;+b 195:4 rwm", false, false),
+            ("-a;+c 195:* rwm;-a;+c 1:3 rwm", false, false),
+            ("+a;-c 195:4 w", false, true),
+            ("+a;-c 195:* rwm;+c 195:4 rwm", false, false),
+            ("-a;+a *:* rwm", true, true),
+        ];
+        for (rules, v1, v2) in rows {
+            for (version, expected) in [(Cgroups::V1, v1), (Cgroups::V2, v2)] {
+                let mut filter = Filter::new(version);
+                for rule in rules.split_terminator(';') {
+                    filter.add(rule.starts_with('+'), &Rule::parse(&rule[1..]).unwrap());
+                }
+                let allowed = filter.allows(Numbers { major: 195, minor: 4 });
+                assert_eq!(allowed, expected, "{rules} on {version}");
+            }
+        }
+    }
+
+    #[test]
+    fn lxc_is_strict_about_spelling() {
+        let accepted = |text| Rule::parse(text).is_some_and(|rule| rule.is_spelled(text));
+        assert!(["a", "c 195:* rw", "c 195:* rwm # GPUs", "c\t195:0\tr"].into_iter().all(accepted));
+        let refused = ["c 195:*", "c  195:* rwm", "c 195:* rw # GPUs", "c 195 rwm", "x 1:1 r", "c"];
+        assert!(!refused.into_iter().any(accepted));
+    }
+}
