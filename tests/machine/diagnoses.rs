@@ -84,6 +84,15 @@ fn each_fault_of_a_node_is_told_apart() {
 }
 
 #[test]
+fn without_a_probe_only_a_node_that_nothing_will_remake_is_a_fault() {
+    let unprobed = || Recorded::healthy().set("/probes", ());
+    unprobed().without_nodes(UVM).check(&[]).assert_clean();
+    unprobed().inside("docker").without_nodes(UVM).diagnosis("device-node-missing");
+    let left_by_lxc = unprobed().node(UVM, json!(null)).each("/devices/nodes", "permissions", 0);
+    left_by_lxc.diagnosis("device-node-empty");
+}
+
+#[test]
 fn an_unloaded_uvm_is_named_instead_of_its_missing_node() {
     let host = Recorded::failing(999).set("/devices/majors", json!([[195, "nvidia-frontend"]]));
     host.without_nodes(UVM).diagnosis("uvm-not-loaded");

@@ -35,7 +35,9 @@ fn a_cards_other_functions_are_not_gpus() {
 fn uvm_loads_on_demand_except_in_a_container() {
     let server = Server::after_upgrade();
     server.boot("6.17.2-1-pve", "237 nvidia-caps");
-    server.command(&["host"]).report().assert_clean();
+    let report = server.command(&["host"]).report();
+    report.assert_clean();
+    assert!(report.codes("note").contains(&"uvm-not-loaded"));
     server.0.write("/run/systemd/container", "lxc\n");
     server.command(&["host"]).report().only("error", "uvm-not-loaded");
 }

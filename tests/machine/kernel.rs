@@ -100,6 +100,25 @@ fn a_real_cgroup_that_denies_uvm_is_named_from_inside() {
 }
 
 #[test]
+fn a_driver_that_fails_until_hmm_is_off_is_diagnosed_live() {
+    if !can_unshare() {
+        return;
+    }
+    let (server, driver) = (Server::after_upgrade(), fake_driver());
+    let setup = r#"
+        mount --bind "$SERVER/proc/driver" /proc/driver
+        mount --bind "$SERVER/sys" /sys"#;
+    let host = || {
+        let mut command = in_namespace(setup, &["host"]);
+        command.env("SERVER", server.0.root()).env("LD_LIBRARY_PATH", driver.root());
+        command.env("FAKE_CUDA", "need-no-hmm").report()
+    };
+    assert_mentions(first_fix(host().only("error", "hmm-init-failed")), &["uvm_disable_hmm=1"]);
+    server.0.write("/sys/module/nvidia_uvm/parameters/uvm_disable_hmm", "Y\n");
+    host().assert_clean();
+}
+
+#[test]
 fn the_kernel_agrees_with_the_model_of_v1_rules() {
     let Some(cgroup) = Cgroup::new() else { return };
     let server = Server::after_upgrade();

@@ -58,7 +58,11 @@ pub fn describe_driver(host: &Host, report: &mut Report) {
     if host.module.is_some() && (nodes.is_some() || uvm.is_some()) {
         report.layer(Layer::Devices, nodes.into_iter().chain(uvm).join(", "));
     }
-    report.layer(Layer::Gpus, gpus::summary(&host.usable_gpus()));
+    // "none" beside "ok" would read as a pass.
+    let gpus = host.usable_gpus();
+    if !gpus.is_empty() || report.findings.iter().any(|it| it.code.page().layer == Layer::Gpus) {
+        report.layer(Layer::Gpus, gpus::summary(&gpus));
+    }
 }
 
 fn describe_container(host: &Host, report: &mut Report) {

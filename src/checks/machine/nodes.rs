@@ -32,7 +32,8 @@ fn fault(host: &Host, path: &str) -> Option<Fault> {
         return (!is_made_on_demand(host)).then_some(Fault::Missing);
     };
     let Some(found) = node.numbers else {
-        return (!is_made_on_demand(host)).then_some(Fault::NotADevice);
+        // Mode 0 is the mark of LXC, whose files nothing replaces.
+        return (node.permissions == 0 || !is_made_on_demand(host)).then_some(Fault::NotADevice);
     };
     if let Some(expected) = host.devices.majors.numbers_of(path).filter(|it| *it != found) {
         return Some(Fault::Stale { found, expected });
@@ -192,6 +193,12 @@ pub(super) fn remarks(host: &Host) -> Vec<Finding> {
     if !unusable.is_empty() {
         let message = format!("{} cannot be used from here", some(&unusable, 4));
         notes.push(Finding::note(Code::DeviceNodeUnusable, message).evidence("paths", unusable));
+    }
+    let majors = &host.devices.majors;
+    if host.cuda().is_none() && majors.gpus().is_some() && majors.uvm().is_none() {
+        let message = "nvidia_uvm is not loaded yet; root or nvidia-modprobe loads it on demand";
+        let load = Fix::new("load it now", [make_node(Devices::UVM)]);
+        notes.push(Finding::note(Code::UvmNotLoaded, message).fix(load));
     }
     if let Some(before) = &host.nodes_before_probes {
         let changed = host.devices.nodes.iter().flatten().filter(|node| !before.contains(node));
