@@ -11,6 +11,7 @@ use crate::checks::binaries::needs::newest_version;
 use crate::elf::fatbin;
 use crate::error::{AtPath, Error, Result};
 use crate::python::Origin;
+use crate::report::words::count;
 use crate::source::paths;
 use crate::torch::index::{Index, Release};
 use crate::torch::{self, releases};
@@ -42,7 +43,7 @@ pub fn run(options: &Options) -> Result<String> {
     let added = builds
         .iter()
         .map(|(release, exports)| {
-            format!("added torch {}, with {} symbols\n", release.version, exports.len())
+            format!("added torch {}, with {}\n", release.version, count(exports.len(), "symbol"))
         })
         .join("");
     let bytes = index.with(builds).map_err(|error| Error::invalid(file, error))?;

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rayon::prelude::*;
+use rustix::fs::{MemfdFlags, memfd_create};
 use zip::ZipArchive;
 
 use super::archive::{Archive, Node};
@@ -70,7 +71,7 @@ pub fn open(path: &Path) -> Result<Source> {
         return Err(Error::invalid(path, reason));
     }
 
-    let spool = Arc::new(tempfile::tempfile().at(std::env::temp_dir())?);
+    let spool = Arc::new(spool().at(std::env::temp_dir())?);
     let one_by_one = members.par_iter().with_max_len(1);
     one_by_one.try_for_each(|member| inflate(&mut zip.clone(), member, &spool, path))?;
 
@@ -80,6 +81,11 @@ pub fn open(path: &Path) -> Result<Source> {
         archive.insert(&installed_path(name), file).at(path)?;
     }
     Ok(Source::Archive(archive))
+}
+
+/// On a read-only file system, memory has to do.
+fn spool() -> io::Result<File> {
+    tempfile::tempfile().or_else(|_| Ok(memfd_create("wheel", MemfdFlags::CLOEXEC)?.into()))
 }
 
 fn wanted_members(zip: &mut ZipArchive<impl Read + Seek>) -> zip::result::ZipResult<Vec<Member>> {

@@ -137,6 +137,12 @@ impl<'s, 'a> Scales<'s, 'a> {
         let file = object.file;
         let is_module =
             object.is_module() || (object.object.is_err() && !file.name().starts_with("lib"));
+        let is_foreign = |it: &Surveyed| matches!(it.status, Status::Foreign(_));
+        let has_native_sibling =
+            || self.objects.iter().any(|it| are_siblings(it.file, file) && !is_foreign(it));
+        if !file.relative.contains('/') && is_foreign(object) && has_native_sibling() {
+            return Weight::likely(Need::Optional, "it is a stray beside modules for this Python");
+        }
         if is_module && self.is_imported(file) {
             return Weight::certain(
                 Need::Required,

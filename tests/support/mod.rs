@@ -55,7 +55,8 @@ impl Scratch {
         let path = self.vacant(name);
         let mut soname = std::ffi::OsString::from("-Wl,-soname,");
         soname.push(path.file_name().unwrap());
-        let (compiler, language) = if flags.contains(&"-xc++") { ("c++", "-xc++") } else { ("cc", "-xc") };
+        let (compiler, language) =
+            if flags.contains(&"-xc++") { ("c++", "-xc++") } else { ("cc", "-xc") };
         let mut child = Command::new(compiler)
             .args(["-shared", "-fPIC", "-w", language, "-", "-xnone", "-Wl,--no-as-needed"])
             .arg(soname)
@@ -175,5 +176,6 @@ pub fn skip(reason: &str) {
 }
 
 pub fn has_program(name: &str) -> bool {
-    std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|folder| folder.join(name).exists())
+    std::env::split_paths(&std::env::var_os("PATH").unwrap())
+        .any(|folder| folder.join(name).exists())
 }

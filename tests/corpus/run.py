@@ -1,0 +1,153 @@
+#!/usr/bin/env python3
+"""The real-wheel suite: holds stackcheck against real environments and the real interpreter.
+
+Needs uv, micromamba, and about 45 GB in FOLDER, which should share a file system with uv's cache.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from environments import Environment, call, read_cases
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+STEPS = ["verdicts", "triggers", "fixes", "wheels", "fatbins"]
+FATBINS = {
+    "vllm": ["torch/lib/libtorch_cuda.so", "vllm/*.so", "vllm/vllm_flash_attn/*.so"],
+    "sgl-kernel-on-torch-2-9": ["sgl_kernel/**/*.so"],
+}
+
+Complaints = Iterator[str]
+
+
+def findings(report: dict[str, Any], severity: str) -> list[dict[str, Any]]:
+    return [finding for finding in report["findings"] if finding["severity"] == severity]
+
+
+def verdict(env: Environment, stackcheck: Path) -> Complaints:
+    case, report = env.case, env.check(stackcheck)
+    errors, warnings = findings(report, "error"), findings(report, "warning")
+    if bool(errors) != bool(case.fails_with) or len(errors) > 3:
+        yield f"errors: {[error['message'] for error in errors]}"
+    if not case.fails_with and len(warnings) > 3:
+        yield f"warnings: {[warning['message'] for warning in warnings]}"
+    yield from (f"no error mentions {name}" for name in case.names if name not in json.dumps(errors))
+    for flags, passes in case.targets.items():
+        report = env.check(stackcheck, flags)
+        if (report["verdict"] == "pass") != passes:
+            yield f"{flags}: {report['verdict']} {[e['message'] for e in findings(report, 'error')]}"
+
+
+def trigger(env: Environment, driver: Path) -> Complaints:
+    done, expected = env.trigger(driver), env.case.fails_with
+    if (done.returncode != 0) != bool(expected) or (expected or "") not in done.stderr:
+        yield f"the interpreter exited {done.returncode}: {done.stderr[-600:]}"
+
+
+def fix(original: Environment, stackcheck: Path, driver: Path) -> Complaints:
+    env = original.copy(original.folder.with_name("being-fixed"))
+    before = env.check(stackcheck)
+    commands = findings(before, "error")[0]["fixes"][0]["commands"]
+    print("   ", "; ".join(commands).replace(str(env.folder), "ENV"))
+    env.paste(commands)
+    after = env.check(stackcheck)
+    known = [warning["message"] for warning in findings(before, "warning")]
+    left = findings(after, "error") + findings(after, "warning")
+    yield from (f"left: {it['message']}" for it in left if it["message"] not in known)
+    for done in (env.run("uv", "pip", "check", "--python", env.python), env.trigger(driver)):
+        if done.returncode != 0:
+            yield done.stderr[-600:]
+    shutil.rmtree(env.folder)
+
+
+def wheel(pin: str, expected: list[str], folder: Path, stackcheck: Path) -> Complaints:
+    pattern = pin.replace("-", "_").replace("==", "-") + "-*.whl"
+    if not any(folder.glob(pattern)):
+        platform = ["--python-version", "3.11", "--only-binary", ":all:", "--no-deps"]
+        call(sys.executable, "-m", "pip", "download", "-q", *platform, "--dest", folder, pin)
+    command = [stackcheck, "abi", next(folder.glob(pattern)), "--format", "json"]
+    found = json.loads(subprocess.check_output(command))["facts"]["needs"]["torch_releases"]
+    if expected[-1] == "...":
+        index = (REPOSITORY / "matrix/torch-exports.idx").read_bytes().split(b"\n")[1]
+        every = [it["version"].partition("+")[0] for it in json.loads(index)["releases"]]
+        expected = every[every.index(expected[0]) :]
+    if found != expected:
+        yield f"found {found}"
+
+
+def fatbins(env: Environment, stackcheck: Path, tools: Path) -> Complaints:
+    if not tools.exists():
+        call("uv", "-q", "pip", "install", "--no-deps", "--target", tools, "nvidia-cuda-cuobjdump")
+    cuobjdump = next(tools.glob("**/bin/cuobjdump"))
+    objects = env.check(stackcheck, "--gpu sm_90")["facts"]["objects"]
+    read = {Path(entry["path"]): entry["gpu_code"] for entry in objects}
+    libraries = [path for pattern in FATBINS[env.case.name] for path in env.site.glob(pattern)]
+    for library in libraries:
+        ours: Counter[tuple[str, str]] = Counter()
+        for code, count in read[library].items():
+            kind, architecture = code.partition("/")[0].split("_")
+            # cuobjdump lists a family's cubin without its suffix.
+            ours[architecture.rstrip("f"), "cubin" if kind == "sm" else "ptx"] += count
+        listing = "".join(env.run(cuobjdump, flag, library).stdout for flag in ("-lelf", "-lptx"))
+        theirs = Counter(re.findall(r"sm_(\d+a?)f?\.(cubin|ptx)$", listing, re.MULTILINE))
+        if ours != theirs:
+            yield f"{library.name}: {ours} against cuobjdump's {theirs}"
+    print(f"    {len(libraries)} libraries, {sum(sum(read[it].values()) for it in libraries)} entries")
+
+
+def plan(options: argparse.Namespace) -> Iterator[tuple[str, str, Callable[[], Complaints]]]:
+    cases, folder, stackcheck = read_cases(), options.folder.resolve(), options.stackcheck.resolve()
+    for name in options.cases or cases:
+        env = Environment(cases[name], folder / name)
+        env.build()
+        yield "verdicts", name, partial(verdict, env, stackcheck)
+        yield "triggers", name, partial(trigger, env, options.driver)
+        if env.case.fails_with:
+            yield "fixes", name, partial(fix, env, stackcheck, options.driver)
+        if name in FATBINS:
+            yield "fatbins", name, partial(fatbins, env, stackcheck, folder / "cuobjdump")
+    for pin, expected in tomllib.loads(Path(__file__).with_name("wheels.toml").read_text()).items():
+        yield "wheels", pin, partial(wheel, pin, expected, folder / "wheels", stackcheck)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="where the environments are kept")
+    parser.add_argument("cases", nargs="*", help="only these cases")
+    parser.add_argument("--steps", default=",".join(STEPS), help="default: %(default)s")
+    parser.add_argument("--driver", type=Path, help="a folder with a real libcuda.so.1")
+    parser.add_argument("--stackcheck", type=Path, default=REPOSITORY / "target/release/stackcheck")
+    options = parser.parse_intermixed_args()
+    steps = options.steps.split(",")
+    if unknown := set(steps) - set(STEPS):
+        parser.error(f"no such step: {', '.join(unknown)}")
+    if options.driver is None and {"triggers", "fixes"} & set(steps):
+        parser.error("triggers and fixes need --driver; scripts/fetch-driver-libraries gets one")
+
+    passed: Counter[str] = Counter()
+    tried: Counter[str] = Counter()
+    for step, name, check in plan(options):
+        if step in steps:
+            complaints = list(check())
+            tried[step] += 1
+            passed[step] += not complaints
+            print(f"{'FAILED' if complaints else 'ok'} {step} {name}", *complaints, sep="\n    ")
+            sys.stdout.flush()
+    print(", ".join(f"{step} {passed[step]} of {tried[step]}" for step in tried))
+    print(f"corpus: {passed.total()} passed, {tried.total() - passed.total()} failed")
+    return int(passed != tried)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

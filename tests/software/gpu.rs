@@ -1,0 +1,152 @@
+//! GPU code, the driver against the runtime, and compilers, for a stated target.
+
+use crate::fixture::*;
+use crate::support::{Report, Run, assert_mentions, first_fix, stackcheck};
+
+fn with_torch(build: &str, code: &[&str]) -> Env {
+    let env = Env::new();
+    env.torch(build, OLD)
+        .object("torch/lib/libtorch_cuda.so", object().needs("libc10.so").gpu_code(code))
+        .install();
+    env
+}
+
+fn on(env: &Env, arguments: &str) -> Report {
+    env.command(&arguments.split(' ').collect::<Vec<_>>()).report()
+}
+
+#[test]
+fn torch_without_the_gpu_gets_the_build_that_has_it() {
+    let env = with_torch("2.5.1+cu124", &["sm_80", "sm_86", "sm_90"]);
+    on(&env, "--gpu rtx4090").assert_clean();
+    assert_eq!(
+        commands(on(&env, "--gpu sm_120").only("error", "no-gpu-code"), 0),
+        ["pip install torch==2.8.0"]
+    );
+    assert!(env.check().skipped("gpu-code").is_some());
+}
+
+#[test]
+fn the_main_library_must_have_the_gpu_and_special_kernels_need_not() {
+    let env = with_torch("2.9.1+cu128", &["sm_80", "sm_90", "sm_100", "sm_120"]);
+    let kernels = |name: &str, code: &[&str]| extension(name, OLD).gpu_code(code);
+    let package = env
+        .package("p", "1")
+        .text("p/x.py", "x")
+        .object("p/common.so", kernels("common", &["sm_80", "sm_90a", "sm_100a", "sm_120f"]));
+    package.object("p/hopper.so", kernels("hopper", &["sm_90a"])).install();
+    env.package("q", "1")
+        .text("q/x.py", "x")
+        .object("q/hopper.so", kernels("hopper", &["sm_90a"]))
+        .install();
+    on(&env, "--gpu sm_89,sm_100,sm_121").assert_clean();
+    assert_mentions(
+        on(&env, "--gpu b300").only("error", "no-gpu-code"),
+        &["p/common.so", "TORCH_CUDA_ARCH_LIST=10.3"],
+    );
+}
+
+#[test]
+fn ptx_helps_only_if_the_driver_can_compile_it() {
+    let env = Env::new();
+    env.package("p", "1").with_module(module("ops").gpu_code(&["compute_80/8.7"])).install();
+    on(&env, "--gpu h100 --driver 570.26").assert_clean();
+    assert_mentions(
+        on(&env, "--gpu h100 --driver 550.54.14").only("error", "no-gpu-code"),
+        &["cannot compile its PTX"],
+    );
+}
+
+#[test]
+fn the_driver_against_the_runtime() {
+    let env = with_torch("2.11.0+cu130", &["sm_90"]);
+    on(&env, "--driver 580.65.06").assert_clean();
+    assert_eq!(
+        commands(on(&env, "--driver 570.124.06").only("error", "driver-too-old"), 0),
+        ["pip install torch==2.10.0"]
+    );
+    on(&with_torch("2.9.1+cu128", &["sm_90"]), "--driver 535.104.05")
+        .only("warning", "driver-older-than-runtime");
+}
+
+#[test]
+fn the_driver_against_the_gpu() {
+    let env = with_torch("2.9.1+cu126", &["sm_70", "sm_120"]);
+    on(&env, "--gpu v100 --driver 590.44.01").only("error", "driver-dropped-gpu");
+    on(&env, "--gpu sm_120 --driver 560.35.03").only("error", "driver-too-old");
+}
+
+#[test]
+fn what_is_newer_than_the_matrix_is_unknown_and_not_broken() {
+    let report = on(&with_torch("3.0.0+cu150", &["sm_150"]), "--gpu sm_150 --driver 700.1");
+    report.assert_clean();
+    assert_eq!(report.codes("note"), ["unknown-version"; 3]);
+}
+
+#[test]
+fn forward_compatibility_is_for_data_centre_gpus() {
+    let env = with_torch("2.11.0+cu130", &["sm_80"]);
+    env.link(
+        "cuda/compat/libcuda.so.1",
+        object().flag("-lc").build(&env, "cuda/compat/libcuda.so.580.95.05"),
+    );
+    let check = |gpu, variable, folder| {
+        env.command(&["--gpu", gpu, "--driver", "570.124.06"])
+            .env(variable, env.path(folder))
+            .report()
+    };
+    check("a100", "LD_LIBRARY_PATH", "cuda/compat").only("warning", "forward-compatibility");
+    check("rtx 4090", "LD_LIBRARY_PATH", "cuda/compat").only("error", "driver-too-old");
+    assert_mentions(
+        first_fix(check("a100", "CUDA_HOME", "cuda").only("error", "driver-too-old")),
+        &["cuda/compat"],
+    );
+}
+
+#[test]
+fn a_driver_function_that_the_machine_lacks() {
+    let env = Env::new();
+    env.package("p", "1")
+        .with_module(module("ops").needs("libcuda.so.1").uses("cuInit").uses("cuGreenCtxCreate"))
+        .install();
+    let machine = crate::support::Scratch::new();
+    machine.write(
+        "proc/driver/nvidia/version",
+        "NVRM version: NVIDIA UNIX x86_64 Kernel Module  535.104.05  Sat Aug 19\n",
+    );
+    machine.write("etc/ld.so.conf", "");
+    object().defines("cuInit").flag("-lc").build(&machine, "usr/lib/libcuda.so.1");
+    machine.library("usr/lib/libc.so.6", "", &["-nostdlib"]);
+    let snapshot = env.text("node.json");
+    stackcheck(&["snapshot", "--root", &machine.text(""), "--output", &snapshot]).run();
+    let report = env.command(&["--target", &snapshot]).report();
+    assert_eq!(
+        report.only("error", "driver-lacks-symbol")["evidence"]["symbols"],
+        serde_json::json!(["cuGreenCtxCreate"])
+    );
+}
+
+#[test]
+fn compilers_must_be_there_and_know_the_gpu() {
+    let env = Env::new();
+    env.package("flashinfer-python", "0.6").install();
+    let check = |gpu| env.command(&["--gpu", gpu]).env("CUDA_HOME", env.path("cuda")).report();
+    check("h100").only("warning", "compiler-missing");
+    object()
+        .code("const char v[] = \"Cuda compilation tools, release 12.4, V12.4.131\";")
+        .build(&env, "cuda/bin/nvcc");
+    check("h100").assert_clean();
+    assert_mentions(first_fix(check("b200").only("warning", "compiler-too-old")), &["cuda-12.8"]);
+}
+
+#[test]
+fn with_no_driver_the_message_names_the_flags() {
+    let env = with_torch("2.9.1+cu128", &["sm_90"]);
+    env.link("env/bin/python", "/base/bin/python3.11");
+    let report = stackcheck(&["env", "/env", "--root", &env.text("")]).report();
+    let finding = report.findings("error").into_iter().find(|it| it["code"] == "no-driver");
+    assert_mentions(
+        finding.unwrap_or_else(|| panic!("{:#}", report.0)),
+        &["--no-host", "--gpu", "--driver"],
+    );
+}

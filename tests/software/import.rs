@@ -1,0 +1,69 @@
+//! `env --import`, in a real interpreter.
+
+use std::process::Command;
+
+use crate::fixture::*;
+use crate::support::{Report, Run, Scratch, assert_mentions, has_program, skip, stackcheck};
+
+/// Runs `import p`, in a real venv where `p` has this code and a module that needs a missing library.
+fn import(code: &str, with_broken_module: bool, arguments: &[&str]) -> Option<Report> {
+    if !has_program("python3") {
+        skip("there is no python3");
+        return None;
+    }
+    let scratch = Scratch::new();
+    assert!(
+        Command::new("python3")
+            .args(["-m", "venv", "--without-pip"])
+            .arg(scratch.path("env"))
+            .status()
+            .unwrap()
+            .success()
+    );
+    let library =
+        std::fs::read_dir(scratch.path("env/lib")).unwrap().next().unwrap().unwrap().file_name();
+    let folder = format!("env/lib/{}/site-packages/p", library.display());
+    scratch.write(format!("{folder}/__init__.py"), code.replace('@', &scratch.text("stand-ins")));
+    if with_broken_module {
+        let source = "void *PyModuleDef_Init(void *); static struct { long head[5]; char *name; long rest[9]; } d = {{1}, \"ops\"};\
+                      void *PyInit_ops() { return PyModuleDef_Init(&d); }";
+        object().code(source).needs("libabsent.so").build(&scratch, &format!("{folder}/ops.so"));
+    }
+    Some(
+        stackcheck(&["env", &scratch.text("env"), "--no-host", "--import", "p"])
+            .args(arguments)
+            .report(),
+    )
+}
+
+#[test]
+fn versions_are_shown_and_noise_is_not() {
+    let Some(report) = import("print('{'); __version__ = '1.5'", false, &[]) else { return };
+    report.assert_clean();
+    assert_eq!(report.0["facts"]["import"][0]["version"], "1.5");
+}
+
+#[test]
+fn a_failure_that_the_files_did_not_show_is_called_a_contradiction() {
+    let rows = [
+        ("raise SystemExit('no')", "SystemExit: no", "60"),
+        ("import os; os.abort()", "SIGABRT", "60"),
+        ("import time; time.sleep(999)", "did not finish", "1"),
+    ];
+    for (code, words, limit) in rows {
+        let Some(report) = import(code, false, &["--timeout", limit]) else { return };
+        assert_mentions(report.only("error", "import-failed"), &[words, "contradicts"]);
+    }
+}
+
+#[test]
+fn a_predicted_failure_is_confirmed_or_contradicted() {
+    let Some(report) = import("from . import ops", true, &[]) else { return };
+    assert_eq!(report.codes("error"), ["missing-library", "import-failed"]);
+    assert_eq!(report.findings("error")[1]["evidence"]["predicted"], true);
+
+    let report =
+        import("import ctypes\nctypes.CDLL('@/libabsent.so')\nfrom . import ops", true, &[])
+            .unwrap();
+    assert_mentions(report.findings("warning")[0], &["import-contradicts", "p/ops.so loaded"]);
+}

@@ -1,0 +1,17 @@
+//! `env`, `abi`, `lib`, `explain` and `index`, end to end, on libraries that the tests compile.
+
+mod abi;
+mod bad_input;
+mod discovery;
+mod explain;
+mod fixture;
+mod gpu;
+mod import;
+mod layout;
+mod library;
+mod nvidia;
+mod packages;
+mod relevance;
+#[path = "../support/mod.rs"]
+mod support;
+mod torch;

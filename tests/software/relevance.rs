@@ -1,0 +1,135 @@
+//! Which failures to load matter.
+
+use crate::fixture::*;
+use crate::support::{assert_mentions, first_fix};
+
+fn broken(name: &str) -> Object {
+    module(name).needs("libabsent.so.1")
+}
+
+#[test]
+fn how_a_module_is_imported_decides_its_weight() {
+    let rows = [
+        ("from .sub import ops", "from . import ops", "error"),
+        ("try:\n  from .sub import ops\nexcept ImportError:\n  raise", "", "error"),
+        ("", "from . import ops", "warning"),
+        ("try:\n  from .sub import ops\nexcept ImportError:\n  ops = None", "", "note"),
+    ];
+    for (top, sub, severity) in rows {
+        let env = Env::new();
+        let package = env
+            .package("p", "1")
+            .text("p/__init__.py", top)
+            .text("p/sub/__init__.py", sub)
+            .text("p/x.py", "x");
+        package.object("p/core.so", module("core")).object("p/sub/ops.so", broken("ops")).install();
+        let report = env.check();
+        assert_eq!(report.0["findings"].as_array().unwrap().len(), 1, "{top}");
+        assert_eq!(report.0["findings"][0]["severity"], severity, "{top}");
+    }
+}
+
+#[test]
+fn a_system_library_is_traced_to_its_package() {
+    let env = Env::new();
+    env.package("p", "1")
+        .text("p/__init__.py", "CDLL('lib_p.so')")
+        .object("p/lib_p.so", object().needs("libmpi.so.40").flag("-Wl,-z,nodefaultlib"))
+        .install();
+    let report = env.check();
+    let finding = report.findings("error")[0];
+    assert_mentions(finding, &["libmpi.so.40", "p/lib_p.so"]);
+    if finding["code"] == "missing-library" {
+        assert_mentions(first_fix(finding), &["openmpi"]);
+    }
+}
+
+#[test]
+fn vendored_libraries_are_judged_in_the_load_that_brings_them() {
+    let env = Env::new();
+    let package = env
+        .package("p", "1")
+        .with_module(module("ops").needs("liba.so").rpath("$ORIGIN/../p.libs"));
+    package
+        .object("p.libs/liba.so", object().needs("libb.so").uses("b"))
+        .object("p.libs/libb.so", object().defines("b"))
+        .install();
+    assert!(env.check().0["findings"].as_array().unwrap().is_empty());
+}
+
+#[test]
+fn siblings_and_declared_dependencies_count_as_loadable() {
+    let env = Env::new();
+    env.package("base", "1").text("base/x.py", "x").object("base/libbase.so", object()).install();
+    let package = || {
+        env.package("p", "1")
+            .with_module(module("ops").needs("libp.so").needs("libbase.so").uses("late"))
+    };
+    let with_siblings = || {
+        package()
+            .object("p/lib/libp.so", object())
+            .object("p/lib/libglobal.so", object().defines("late"))
+    };
+    with_siblings().install();
+    env.check().only("error", "library-off-path");
+    with_siblings().requires("base").install();
+    env.check().assert_clean();
+}
+
+#[test]
+fn one_fitting_variant_is_enough() {
+    let env = Env::new();
+    env.torch("2.10.0+cu128", NEW).install();
+    let variant = |symbol| object().needs("libc10.so").uses(symbol);
+    let package =
+        || env.package("p", "1").text("p/x.py", "x").object("p/libp_torch29.so", variant(OLD));
+    package().install();
+    env.check().only("error", "abi-mismatch");
+    package().object("p/libp_torch210.so", variant(NEW)).install();
+    env.check().assert_clean();
+}
+
+#[test]
+fn plug_ins_of_a_library_wheel_are_notes() {
+    let env = Env::new();
+    env.package("nvidia-x", "1")
+        .object("nvidia/x/lib/transport.so.3", object().needs("libabsent.so.1"))
+        .install();
+    let report = env.check();
+    report.assert_clean();
+    assert_eq!(report.codes("note"), ["optional-object"]);
+}
+
+#[test]
+fn a_module_for_another_python_matters_only_if_it_is_missed() {
+    let env = Env::new();
+    let package = || {
+        env.package("p", "1")
+            .text("p/__init__.py", "from . import ops")
+            .object("p/ops.cpython-310-x86_64-linux-gnu.so", module("ops"))
+    };
+    package().install();
+    assert_mentions(env.check().only("error", "wrong-platform"), &["cpython-310", "cpython-311"]);
+    package()
+        .object("p/ops.abi3.so", module("ops"))
+        .object("stray.cpython-39-x86_64-linux-gnu.so", module("stray"))
+        .install();
+    env.check().assert_clean();
+}
+
+#[test]
+fn a_module_for_another_processor() {
+    let env = Env::new();
+    env.package("p", "1").with_module(module("ops")).install();
+    let mut bytes = std::fs::read(env.in_site("p/ops.abi3.so")).unwrap();
+    bytes[18] = 21;
+    std::fs::write(env.in_site("p/ops.abi3.so"), bytes).unwrap();
+    assert_mentions(env.check().only("error", "wrong-platform"), &["powerpc64le"]);
+}
+
+#[test]
+fn a_symbol_that_nothing_defines() {
+    let env = Env::new();
+    env.package("p", "1").with_module(module("ops").uses("PyNewerFunction")).install();
+    assert_mentions(env.check().only("error", "missing-symbol"), &["PyNewerFunction"]);
+}

@@ -1,0 +1,207 @@
+//! Extensions built for another torch, and the fix that is worked out for them.
+
+use crate::fixture::*;
+use crate::support::{Run, assert_mentions, first_fix, stackcheck};
+
+/// An extension for torch 2.9 beside this build.
+fn mismatched(build: &str) -> Env {
+    let env = Env::new();
+    env.torch(build, NEW).install();
+    env.package("kernels", "1.0").with_module(extension("ops", OLD)).install();
+    env
+}
+
+#[test]
+fn the_right_torch_passes_with_no_search_path_and_no_driver() {
+    let env = Env::new();
+    env.torch("2.9.1+cu128", OLD).install();
+    env.package("kernels", "1.0")
+        .with_module(extension("ops", OLD).needs("libcuda.so.1").uses("cuInit"))
+        .install();
+    env.check().assert_clean();
+}
+
+#[test]
+fn the_wrong_torch_is_one_error_with_the_release_that_fits() {
+    let env = mismatched("2.10.0+cu128");
+    env.package("more", "2")
+        .with_module(extension("ops", OLD).needs("libcuda.so.1"))
+        .requires("torch<2.10")
+        .install();
+    let report = env.check();
+    let finding = report.only("error", "abi-mismatch");
+    assert_mentions(
+        finding,
+        &[OLD, NEW, "kernels/ops.abi3.so", "more/ops.abi3.so", "requires torch<2.10"],
+    );
+    assert_eq!(commands(finding, 0), ["pip install torch==2.9.1"]);
+}
+
+#[test]
+fn the_text_marks_the_difference() {
+    let env = mismatched("2.10.0+cu128");
+    let outcome = env.command(&[]).run();
+    assert_eq!(outcome.status, 1);
+    let finding = &outcome.stdout
+        [outcome.stdout.find("error[").unwrap()..outcome.stdout.find("Not checked").unwrap()];
+    insta::assert_snapshot!(finding.replace(&env.text(""), ""));
+}
+
+#[test]
+fn the_cuda_variant_is_kept_with_its_index() {
+    let env = mismatched("2.10.0+cu130");
+    env.torch("2.10.0+cu130", NEW).local("cu130").install();
+    let report = env.check();
+    let finding = report.only("error", "abi-mismatch");
+    assert_eq!(
+        commands(finding, 0),
+        ["pip install --extra-index-url https://download.pytorch.org/whl/cu130 torch==2.9.1+cu130"]
+    );
+    assert_mentions(
+        &finding["fixes"][0]["summary"],
+        &["known of 2.9.1+cu128", "likely for 2.9.1+cu130"],
+    );
+}
+
+#[test]
+fn crossing_cuda_majors_restores_the_shared_files() {
+    let env = Env::new();
+    env.torch("2.11.0+cu130", NEW).install();
+    env.package("kernels", "1.0")
+        .with_module(extension("ops", OLD).needs("libcudart.so.12"))
+        .install();
+    for (name, version) in [("nvidia-nccl-cu12", "2.27.5"), ("nvidia-nccl-cu13", "2.28.9")] {
+        env.package(name, version)
+            .object("nvidia/nccl/lib/libnccl.so.2", object().defines(&name[12..]))
+            .install();
+    }
+    let expected = [
+        "pip uninstall --yes nvidia-nccl-cu13",
+        "pip install torch==2.9.1",
+        "pip install --force-reinstall --no-deps nvidia-nccl-cu12==2.27.5",
+    ];
+    assert_eq!(commands(env.check().only("error", "abi-mismatch"), 0), expected);
+}
+
+#[test]
+fn the_odd_one_out_moves_when_torch_cannot() {
+    let env = mismatched("2.10.0+cu128");
+    env.package("server", "1").with_module(extension("ops", NEW)).install();
+    let report = env.check();
+    let finding = report.only("error", "abi-mismatch");
+    assert_mentions(finding, &["server needs torch 2.10.0", "would break server"]);
+    assert_mentions(first_fix(finding), &["--no-binary kernels kernels==1.0"]);
+
+    let env = Env::new();
+    env.torch("2.10.0+cu128", NEW).install();
+    env.package("torchvision", "0.24.1").with_module(extension("ops", OLD)).install();
+    env.package("server", "1").text("server.py", "x").requires("torch>=2.10").install();
+    assert_eq!(
+        commands(env.check().only("error", "abi-mismatch"), 0),
+        ["pip install torchvision==0.25.0"]
+    );
+}
+
+#[test]
+fn the_fix_suits_the_target() {
+    let env = mismatched("2.10.0+cu118");
+    let report = env.command(&["--driver", "520.61.05"]).report();
+    assert_mentions(first_fix(report.only("error", "abi-mismatch")), &["torch==2.7.1+cu118"]);
+}
+
+#[test]
+fn a_locked_project_changes_its_pin() {
+    let env = mismatched("2.10.0+cu128");
+    std::fs::rename(env.path("env"), env.path(".venv")).unwrap();
+    env.write("uv.lock", "");
+    let report = stackcheck(&["env", &env.text(""), "--no-host"]).report();
+    let expected = format!("uv add --project {} torch==2.9.1", env.root().display());
+    assert_eq!(first_fix(report.only("error", "abi-mismatch")), expected);
+}
+
+#[test]
+fn a_cuda_extension_on_a_cpu_torch() {
+    let env = Env::new();
+    env.torch("2.9.1+cpu", "other").local("cpu").install();
+    env.package("kernels", "1")
+        .with_module(extension("ops", OLD).needs("libc10_cuda.so").needs("libcudart.so.12"))
+        .install();
+    assert_mentions(
+        first_fix(env.check().only("error", "cpu-only-torch")),
+        &["torch==2.9.1+cu128"],
+    );
+}
+
+#[test]
+fn another_cuda_major_is_not_mended_by_its_runtime_wheel() {
+    let env = Env::new();
+    env.torch("2.10.0+cu128", NEW).install();
+    env.package("torchaudio", "2.11.0")
+        .with_module(extension("ops", NEW).needs("libcudart.so.13"))
+        .install();
+    env.package("nvidia-cuda-runtime", "13.0")
+        .object("nvidia/cu13/lib/libcudart.so.13", object())
+        .install();
+    assert_eq!(
+        commands(env.check().only("error", "cuda-major-mismatch"), 0),
+        ["pip install torchaudio==2.10.0"]
+    );
+}
+
+#[test]
+fn with_no_torch_the_one_that_fits_is_named() {
+    let env = Env::new();
+    env.package("kernels", "1").with_module(extension("ops", OLD)).install();
+    assert_eq!(
+        commands(env.check().only("error", "missing-library"), 0),
+        ["pip install torch==2.9.1"]
+    );
+}
+
+#[test]
+fn a_private_build_is_known_once_it_is_indexed() {
+    const PRIVATE: &str = "_ZN3c107privateEv";
+    let env = Env::new();
+    env.torch("2.10.0+cu128", NEW).install();
+    env.package("kernels", "1").with_module(extension("ops", PRIVATE)).install();
+    assert!(env.check().skipped("torch-releases").is_some());
+
+    let nightly = Env::new();
+    nightly.torch("2.17.0.dev1+cu128", PRIVATE).install();
+    let index = env.text("own.idx");
+    assert_eq!(
+        stackcheck(&["index", &index, &nightly.text("env")]).run().stdout,
+        "added torch 2.17.0.dev1+cu128, with 1 symbol\n"
+    );
+    let report = env.command(&["--matrix", &index]).report();
+    assert_eq!(
+        commands(report.only("error", "abi-mismatch"), 0),
+        ["pip install torch==2.17.0.dev1+cu128"]
+    );
+}
+
+#[test]
+fn an_index_of_the_first_format_still_opens() {
+    let index = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/indexes/format-1.0.0.idx");
+    let outcome = stackcheck(&["explain", "_ZN3c107privateEv", "--matrix", index]).run();
+    assert_mentions(outcome.stdout, &["torch 2.17.0.dev1+cu128"]);
+}
+
+#[test]
+fn what_torch_preloads_is_there_for_extensions() {
+    let env = Env::new();
+    let init = "def _preload_cuda_deps():\n  open('/proc/self/maps')\n  _preload_cuda_deps('cuda_nvrtc', 'libnvrtc.so.*[0-9]')\n  except OSError";
+    let torch =
+        || env.torch("2.9.1+cu128", OLD).object("torch/lib/libtorch_global_deps.so", object());
+    let nvrtc = env
+        .package("nvidia-cuda-nvrtc-cu12", "12.8.93")
+        .object("nvidia/cuda_nvrtc/lib/libnvrtc.so.12", object().runpath("$ORIGIN"));
+    nvrtc.object("nvidia/cuda_nvrtc/lib/libnvrtc-builtins.so.12.8", object()).install();
+    env.package("kernels", "1")
+        .with_module(extension("ops", OLD).needs("libnvrtc.so.12"))
+        .install();
+    torch().install();
+    env.check().only("error", "library-off-path");
+    torch().text("torch/__init__.py", init).install();
+    env.check().assert_clean();
+}
