@@ -48,9 +48,21 @@ impl Closure {
         self.modules.contains(module)
     }
 
-    /// Whether the code that always runs holds this text, as it would to open a library by name.
+    /// Whether these modules hold this text anywhere, as they would to open a library by name.
     pub fn mentions(&self, text: &str) -> bool {
         self.texts.iter().any(|source| source.contains(text))
+    }
+
+    /// Whether a statement that always runs, and is not a docstring, holds this word.
+    pub fn always_names(&self, word: &str) -> bool {
+        let lines = self
+            .texts
+            .iter()
+            .filter(|text| text.contains(word))
+            .flat_map(|text| logical_lines(text));
+        let code = lines.filter(|(indent, line)| *indent == 0 && !line.starts_with(['"', '\'']));
+        code.flat_map(|(_, line)| line.split(|c: char| !c.is_alphanumeric() && c != '_'))
+            .any(|it| it == word)
     }
 }
 

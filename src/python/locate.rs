@@ -164,7 +164,7 @@ fn interpreter_in(source: &Source, prefix: &Path) -> Option<PathBuf> {
 /// The interpreter to which `PREFIX/lib/pythonX.Y/site-packages` belongs.
 fn interpreter_above(source: &Source, site: &Path) -> Option<PathBuf> {
     SITE_NAMES.iter().find(|name| site.ends_with(name))?;
-    let prefix = site.ancestors().nth(3)?;
+    let prefix = site.ancestors().nth(3).filter(|_| site.parent().is_some_and(is_python_name))?;
     let bin = prefix.join("bin").join(site.parent()?.file_name()?);
     let in_debian = (prefix == "/usr/local")
         .then(|| Path::new("/usr/bin").join(bin.file_name().unwrap_or_default()));

@@ -13,8 +13,8 @@ use crate::survey::{Status, Survey, Surveyed};
 use crate::target::Target;
 use crate::torch::fit::Fit;
 use crate::torch::index::Release;
-use crate::torch::public_version;
 use crate::torch::releases::Releases;
+use crate::torch::{Build, public_version};
 use crate::version::Dotted;
 
 const INDEX: &str = "https://download.pytorch.org/whl";
@@ -252,9 +252,20 @@ impl<'a> Solver<'a> {
         let mut steps =
             Vec::from_iter((!stale.is_empty()).then_some(Step::Uninstall { packages: stale }));
         match packages.get("torch").filter(|torch| torch.origin == Origin::Conda) {
-            Some(_) => steps.extend(wanted.filter_map(|(name, version)| {
-                Some(self.install(packages.get(name)?, &version, None))
-            })),
+            Some(_) => {
+                // conda-forge picks the CUDA build through this package, and has no local versions.
+                let spec = |(name, version): (&str, String)| {
+                    format!(
+                        "{}=={}",
+                        if name == "torch" { "pytorch-gpu" } else { name },
+                        public_version(&version)
+                    )
+                };
+                steps.push(Step::CondaInstall {
+                    packages: wanted.map(spec).collect(),
+                    reinstall: false,
+                });
+            }
             None => steps.push(Step::Install(Install {
                 packages: wanted.map(|(name, version)| format!("{name}=={version}")).collect(),
                 index_url: variant.map(index_url),
@@ -364,9 +375,13 @@ impl<'a> Solver<'a> {
                         .is_none_or(|last| candidate.cuda < Some(last.min(Dotted::new(12, 8))))
             }),
         };
-        !installed.is_some_and(|it| {
-            it.release() == public_version(&release.version) && it.cuda == candidate.cuda
-        }) && python.is_none_or(|python| release.pythons.contains(&python.major_minor()))
+        // To an installer, `2.9.1+cpu` already satisfies `==2.9.1`.
+        let is_no_change = |it: &Build| {
+            it.release() == public_version(&release.version)
+                && (it.cuda == candidate.cuda || candidate.version() == it.release())
+        };
+        !installed.is_some_and(is_no_change)
+            && python.is_none_or(|python| release.pythons.contains(&python.major_minor()))
             && self.survey.platform.glibc.is_none_or(|glibc| release.glibc <= Some(glibc))
             && candidate.cuda.is_some_and(driver_is_enough)
             && self.target.capabilities().iter().all(has_code)

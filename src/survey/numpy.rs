@@ -56,7 +56,8 @@ fn built_for_numpy_1(source: &Source, object: &Surveyed) -> Option<bool> {
     if holds(b"numpy._core") {
         return Some(false);
     }
-    (holds(b"numpy.core._multiarray_umath")
-        || holds(b"numpy.core.multiarray") && holds(b"_ARRAY_API"))
-    .then_some(true)
+    // Old pybind11 names `numpy.core.multiarray` too, and touches it only when given an array.
+    let checks_abi_at_import =
+        holds(b"numpy.core.multiarray") && holds(b"compiled against ABI version");
+    (holds(b"numpy.core._multiarray_umath") || checks_abi_at_import).then_some(true)
 }

@@ -164,7 +164,7 @@ impl<'s, 'a> Scales<'s, 'a> {
             && object.fails()
             && !is_stray
             && self.context.startup.torch.is_some()
-            && is_named()
+            && self.top_level(file).always_names(file.stem())
         {
             return Weight::likely(
                 Need::Required,

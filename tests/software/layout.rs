@@ -29,7 +29,8 @@ fn checks_and_remedies_do_no_io() {
                     "env::var",
                     "&Source",
                     "&System",
-                    ".source.",
+                    "source.read",
+                    "source.open",
                     "&Loader"
                 ]
             ),

@@ -121,7 +121,8 @@ fn cudnn_must_be_new_enough_whole_and_of_one_version() {
 #[test]
 fn nvrtc_needs_its_builtins_on_the_path() {
     let env = Env::new();
-    torch_with(&env, "libnvrtc.so.12", "nvrtcVersion").install();
+    let deps = object().needs("libnvrtc.so.12").runpath("$ORIGIN/../../nvidia/x/lib");
+    env.torch("2.9.1+cu128", OLD).object("torch/lib/libtorch_global_deps.so", deps).install();
     let nvrtc = env
         .package("nvidia-cuda-nvrtc-cu12", "12.8.93")
         .object("nvidia/x/lib/libnvrtc.so.12", object().defines("nvrtcVersion"));

@@ -107,6 +107,8 @@ fn numpy_1_modules_under_numpy_2() {
         .with_module(built_for("numpy._core._multiarray_umath numpy.core._multiarray_umath"))
         .install();
     env.check().assert_clean();
+    env.package("p", "1").with_module(built_for("numpy.core.multiarray _ARRAY_API")).install();
+    env.check().assert_clean();
     env.package("p", "1").with_module(built_for("numpy.core._multiarray_umath")).install();
     assert_eq!(commands(env.check().only("error", "numpy-abi"), 0), ["pip install 'numpy<2'"]);
     env.package("q", "1").requires("numpy>=2").install();

@@ -133,3 +133,20 @@ fn a_symbol_that_nothing_defines() {
     env.package("p", "1").with_module(module("ops").uses("PyNewerFunction")).install();
     assert_mentions(env.check().only("error", "missing-symbol"), &["PyNewerFunction"]);
 }
+
+#[test]
+fn a_torch_extension_that_lacks_a_library_matters_if_it_is_always_loaded() {
+    let env = Env::new();
+    env.torch("2.10.0+cu128", NEW).install();
+    let install = |init: &str| {
+        let package = env
+            .package("p", "1")
+            .text("p/__init__.py", init)
+            .object("p/core.so", extension("core", NEW));
+        package.object("p/sox.so", extension("sox", NEW).needs("libabsent.so")).install();
+    };
+    install("def later():\n    load('sox')\n");
+    env.check().assert_clean();
+    install("ops = load('sox')\n");
+    env.check().only("error", "missing-library");
+}

@@ -16,6 +16,13 @@ use crate::survey::runtime::Opener;
 use crate::survey::{Survey, Surveyed};
 use crate::version::Dotted;
 
+pub fn uses_cuda(survey: &Survey) -> bool {
+    let calls_driver = |it: &Surveyed| it.is_module() && !it.driver_imports().is_empty();
+    survey.torch_cuda().is_some()
+        || survey.objects.iter().any(calls_driver)
+        || !cuda_users(survey).is_empty()
+}
+
 /// The CUDA version that each package needs. Only torch's minor version is known.
 pub fn cuda_users(survey: &Survey) -> BTreeMap<String, Dotted> {
     let linking = survey.loads().filter(|(it, _)| {
@@ -41,10 +48,10 @@ pub fn cuda_users(survey: &Survey) -> BTreeMap<String, Dotted> {
 }
 
 pub(super) fn check(case: &Case, report: &mut Report) {
-    let users = cuda_users(case.survey);
-    if users.is_empty() {
+    if !uses_cuda(case.survey) {
         return;
     }
+    let users = cuda_users(case.survey);
     let Some(driver) = case.target.driver else {
         return report.skip(Check::DriverVersion, "no driver is known; name one with --driver");
     };
