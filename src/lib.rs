@@ -26,6 +26,7 @@ mod import_probe;
 mod loader;
 mod lxc;
 mod matrix;
+mod policy;
 #[path = "../probes/mod.rs"]
 mod probes;
 mod python;

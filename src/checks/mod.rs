@@ -2,9 +2,11 @@
 
 pub mod binaries;
 pub mod environment;
+pub mod image;
 pub mod machine;
 pub mod missing_library;
 mod unbound;
+pub mod wheel;
 
 use std::collections::BTreeMap;
 

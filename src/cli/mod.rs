@@ -2,6 +2,7 @@
 
 mod machine;
 mod output;
+mod pipeline;
 mod software;
 
 use std::ffi::OsString;
@@ -19,10 +20,11 @@ const COULD_NOT_CHECK: u8 = 2;
 
 const EXAMPLES: &str = "\
 Examples:
-  stackcheck env                               Does the active environment work on this machine?
-  stackcheck env .venv --gpu h100 --driver 580.95.05    Will it work on that one?
-  stackcheck host                              Why does CUDA not initialise?
-  python serve.py 2>&1 | stackcheck explain -  What does this error mean?
+  stackcheck env                                       Does the active environment work here?
+  stackcheck env .venv --gpu h100 --driver 580.95.05   Will this one work on that machine?
+  stackcheck host                                      Why does CUDA not initialise?
+  docker save app | stackcheck image -                 Does this image work?
+  python serve.py 2>&1 | stackcheck explain -          What does this error mean?
 
 Exit status: 0 passed, 1 a finding failed the run, 2 the check could not be made.";
 
@@ -41,6 +43,8 @@ enum Command {
     Software(software::Command),
     #[command(flatten)]
     Machine(machine::Command),
+    #[command(flatten)]
+    Pipeline(pipeline::Command),
     /// Print the script that completes these commands in a shell
     #[command(after_help = "Example:\n  source <(stackcheck completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -70,6 +74,7 @@ fn execute(command: Command) -> Result<u8> {
     match command {
         Command::Software(command) => command.execute(),
         Command::Machine(command) => command.execute(),
+        Command::Pipeline(command) => command.execute(),
         Command::Completions { shell } => output::write(None, &completions(shell)).map(|()| PASSED),
     }
 }

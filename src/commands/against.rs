@@ -6,6 +6,7 @@ use itertools::Itertools;
 
 use crate::error::Result;
 use crate::host::snapshot::Snapshot;
+use crate::policy::{Policy, TargetEntry};
 use crate::report::words::count;
 use crate::report::{Check, Code, Finding, Fix, Layer, Report};
 use crate::target::{Gpu, Target};
@@ -38,6 +39,20 @@ pub struct Stated {
 }
 
 impl Against {
+    pub fn in_policy(policy: &Policy, entry: &TargetEntry) -> Self {
+        Self {
+            gpu: entry.gpu.clone(),
+            driver: entry.driver,
+            target: entry.snapshot.as_deref().map(|path| policy.resolve(path)),
+            expect_gpus: entry.expect_gpus.or(policy.document.expect_gpus),
+        }
+    }
+
+    pub fn is_same_machine(&self, other: &Self) -> bool {
+        let snapshot = |it: &Self| it.target.as_ref().and_then(|path| path.canonicalize().ok());
+        self.gpu == other.gpu && self.driver == other.driver && snapshot(self) == snapshot(other)
+    }
+
     pub fn names_a_machine(&self) -> bool {
         !self.gpu.is_empty() || self.driver.is_some() || self.target.is_some()
     }

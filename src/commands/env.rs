@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::against::{Against, Stated};
+use super::waiving::Waiving;
 use crate::checks::{self, environment::import};
 use crate::error::{Error, Result};
 use crate::host::{Host, Probing};
@@ -39,6 +40,8 @@ pub struct Options {
     pub matrix: Vec<PathBuf>,
     #[command(flatten)]
     pub against: Against,
+    #[command(flatten)]
+    pub waiving: Waiving,
 }
 
 /// How one environment is to be checked.
@@ -52,12 +55,23 @@ pub struct Job<'a> {
     pub time_limit: Option<Duration>,
 }
 
+impl<'a> Job<'a> {
+    /// Judges the files against a described machine, and runs nothing.
+    pub fn against(stated: &'a Stated, releases: &'a Releases) -> Self {
+        Self { stated: Some(stated), expect_gpus: None, releases, import: None, time_limit: None }
+    }
+}
+
 pub fn run(options: &Options) -> Result<Report> {
+    let against =
+        (options.no_host || options.against.names_a_machine()).then_some(&options.against);
+    options.waiving.around(against, || examine(options, against))
+}
+
+fn examine(options: &Options, against: Option<&Against>) -> Result<Report> {
     let system = System::open(options.root.as_deref())?;
     let releases = Releases::with_user_indexes(&options.matrix)?;
-    let stated = (options.no_host || options.against.names_a_machine())
-        .then(|| options.against.resolve())
-        .transpose()?;
+    let stated = against.map(Against::resolve).transpose()?;
     let environment = Environment::read(&system, options.path.as_deref())?;
     let job = Job {
         stated: stated.as_ref(),

@@ -1,5 +1,6 @@
 //! What a run found, in a form that every output format renders alike.
 
+mod entry;
 mod finding;
 mod fix;
 pub mod format;
@@ -12,6 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::entry::Entry;
 pub use self::finding::{Cause, Confidence, Detail, Finding, Location, Severity};
 pub use self::fix::{Fix, Install, Step, Word};
 use self::shell::Shell;
@@ -22,6 +24,12 @@ pub struct Report {
     pub command: &'static str,
     /// What was checked, such as an environment's path.
     pub subject: String,
+    /// The policy's name for the machine that it was judged against.
+    pub target: Option<String>,
+    /// The place in the user's own files that stands for the subject.
+    pub anchor: Option<Location>,
+    /// For a policy, the report on each subject for each target, in that order.
+    pub parts: Vec<Report>,
     /// What was found in each layer that was looked at.
     pub layers: BTreeMap<Layer, String>,
     pub sections: Vec<Section>,
@@ -84,6 +92,9 @@ impl Report {
         Self {
             command,
             subject: subject.into(),
+            target: None,
+            anchor: None,
+            parts: Vec::new(),
             layers: BTreeMap::new(),
             sections: Vec::new(),
             facts: BTreeMap::new(),
@@ -117,10 +128,29 @@ impl Report {
         }
     }
 
+    pub fn add_part(&mut self, part: Self) {
+        part.skipped.iter().for_each(|skipped| self.skip(skipped.check, &skipped.reason));
+        self.parts.push(part);
+    }
+
+    /// Takes in a finished report on some of the same subject. Its facts are left to the caller.
+    pub fn absorb(&mut self, other: Self) {
+        for (layer, found) in other.layers {
+            let known = self.layers.entry(layer).or_insert_with(|| found.clone());
+            if *known != found {
+                *known = format!("{known}; {found}");
+            }
+        }
+        other.skipped.into_iter().for_each(|skipped| self.skip(skipped.check, skipped.reason));
+        self.sections.extend(other.sections);
+        self.findings.extend(other.findings);
+        self.sort();
+    }
+
     /// Folds consequences into their causes, puts the worst first, and spells out each fix.
     pub fn finish(mut self, shell: &Shell) -> Self {
         finding::fold_consequences(&mut self.findings);
-        self.findings.sort_by_key(|it| (std::cmp::Reverse(it.severity), it.code.page().layer));
+        self.sort();
         for fix in self.findings.iter_mut().flat_map(|finding| &mut finding.fixes) {
             fix.commands = fix.steps.iter().flat_map(|step| shell.commands(step)).collect();
         }
@@ -132,7 +162,16 @@ impl Report {
     }
 
     pub fn passed(&self) -> bool {
-        !self.findings.iter().any(|finding| self.fails(finding))
+        self.accepts(self) && self.parts.iter().all(|part| self.accepts(part))
+    }
+
+    /// Whether a part passes, by this report's `fail_on`.
+    pub fn accepts(&self, part: &Self) -> bool {
+        !part.findings.iter().any(|finding| self.fails(finding))
+    }
+
+    fn sort(&mut self) {
+        self.findings.sort_by_key(|it| (std::cmp::Reverse(it.severity), it.code.page().layer));
     }
 }
 

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use super::{Blob, Entry, FileId, Kind, Metadata, confine};
 
 /// Linux's `PATH_MAX`. It also bounds the depth of the tree.
-const MAX_PATH: usize = 4096;
+pub(super) const MAX_PATH: usize = 4096;
 
 #[derive(Debug)]
 pub struct Archive {
@@ -22,6 +22,8 @@ pub struct Archive {
 pub(super) enum Node {
     Directory(BTreeMap<OsString, usize>),
     File(Blob),
+    /// A file of this size whose contents were not kept.
+    Unread(u64),
     Link(PathBuf),
     Other,
 }
@@ -34,7 +36,7 @@ impl Node {
     fn kind(&self) -> Kind {
         match self {
             Self::Directory(_) => Kind::Directory,
-            Self::File(_) => Kind::File,
+            Self::File(_) | Self::Unread(_) => Kind::File,
             Self::Link(_) => Kind::Link,
             Self::Other => Kind::Other,
         }
@@ -51,7 +53,11 @@ impl Archive {
     pub(super) fn metadata(&self, path: &Path) -> io::Result<Metadata> {
         let index = self.find(path)?;
         let node = &self.nodes[index];
-        let len = if let Node::File(blob) = node { blob.len() } else { 0 };
+        let len = match node {
+            Node::File(blob) => blob.len(),
+            Node::Unread(len) => *len,
+            _ => 0,
+        };
         let id = FileId(0, index as u64);
         Ok(Metadata { kind: node.kind(), len, id, permissions: 0o755, device: (0, 0) })
     }
@@ -77,6 +83,7 @@ impl Archive {
     pub(super) fn open(&self, path: &Path) -> io::Result<Blob> {
         match &self.nodes[self.find(path)?] {
             Node::File(blob) => Ok(blob.clone()),
+            Node::Unread(_) => Err(io::Error::other("its contents were not kept from the image")),
             Node::Directory(_) => Err(Errno::ISDIR.into()),
             _ => Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file")),
         }
@@ -103,13 +110,28 @@ impl Archive {
         Ok(())
     }
 
-    /// Removes the entries of `folder` whose names are `doomed`.
-    pub(super) fn remove_from(&mut self, folder: &Path, doomed: impl Fn(&OsString) -> bool) {
-        let folder = confine::resolve(folder, |step| self.link_target(step));
-        if let Ok(index) = folder.and_then(|folder| self.find(&folder))
-            && let Node::Directory(children) = &mut self.nodes[index]
+    /// Removes what is at `path`, if anything is.
+    pub(super) fn remove(&mut self, path: &Path) {
+        if let (Some(folder), Some(name)) = (path.parent(), path.file_name())
+            && let Some(children) = self.children_mut(folder)
         {
-            children.retain(|name, _| !doomed(name));
+            children.remove(name);
+        }
+    }
+
+    /// Removes everything in `folder`, if there is one.
+    pub(super) fn empty(&mut self, folder: &Path) {
+        if let Some(children) = self.children_mut(folder) {
+            children.clear();
+        }
+    }
+
+    fn children_mut(&mut self, folder: &Path) -> Option<&mut BTreeMap<OsString, usize>> {
+        let folder = confine::resolve(folder, |step| self.link_target(step)).ok()?;
+        let index = self.find(&folder).ok()?;
+        match &mut self.nodes[index] {
+            Node::Directory(children) => Some(children),
+            _ => None,
         }
     }
 

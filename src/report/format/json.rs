@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::report::{self, Confidence, Detail, Fix, Layer, Location, Severity, Skipped};
+use crate::report::{self, Confidence, Detail, Entry, Fix, Layer, Location, Severity, Skipped};
 
 const SCHEMA_VERSION: u32 = 1;
 
@@ -27,6 +27,19 @@ struct Report<'a> {
     skipped: &'a [Skipped],
     /// What the command collected. The keys depend on the command.
     facts: &'a BTreeMap<&'static str, Value>,
+    /// For `gate`, each subject on each target. Their findings are in `findings`.
+    results: Vec<Outcome<'a>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Outcome<'a> {
+    subject: &'a str,
+    target: Option<&'a str>,
+    verdict: Verdict,
+    #[schemars(with = "BTreeMap<String, String>")]
+    layers: &'a BTreeMap<Layer, String>,
+    skipped: &'a [Skipped],
+    facts: &'a BTreeMap<&'static str, Value>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -43,6 +56,10 @@ struct Finding<'a> {
     severity: Severity,
     confidence: Confidence,
     message: &'a str,
+    /// The environment, wheel, image or machine that it is about.
+    subject: &'a str,
+    /// The policy's targets on which it holds. Only `gate` has them.
+    targets: Vec<&'a str>,
     package: Option<&'a str>,
     location: Option<&'a Location>,
     /// The evidence in words, which may be shortened.
@@ -56,11 +73,13 @@ struct Finding<'a> {
 }
 
 pub(super) fn render(report: &report::Report) -> String {
-    let findings = report.findings.iter().map(|finding| Finding {
+    let findings = report.entries().into_iter().map(|Entry { finding, owner, targets }| Finding {
         code: finding.code.name(),
         severity: finding.severity,
         confidence: finding.confidence,
         message: &finding.message,
+        subject: &owner.subject,
+        targets,
         package: finding.package.as_deref(),
         location: finding.location.as_ref(),
         details: &finding.details,
@@ -68,16 +87,32 @@ pub(super) fn render(report: &report::Report) -> String {
         fixes: &finding.fixes,
         waiver: finding.waiver.as_deref(),
     });
+    let verdict = |passed| if passed { Verdict::Pass } else { Verdict::Fail };
+    let results = report.parts.iter().map(|part| Outcome {
+        subject: &part.subject,
+        target: part.target.as_deref(),
+        verdict: verdict(report.accepts(part)),
+        layers: &part.layers,
+        skipped: &part.skipped,
+        facts: &part.facts,
+    });
     let document = Report {
         schema_version: SCHEMA_VERSION,
         stackcheck_version: env!("CARGO_PKG_VERSION"),
         command: report.command,
         subject: &report.subject,
-        verdict: if report.passed() { Verdict::Pass } else { Verdict::Fail },
+        verdict: verdict(report.passed()),
         layers: &report.layers,
         findings: findings.collect(),
         skipped: &report.skipped,
         facts: &report.facts,
+        results: results.collect(),
     };
     serde_json::to_string_pretty(&document).expect("a report's keys are strings") + "\n"
+}
+
+pub fn schema() -> String {
+    let generator =
+        schemars::generate::SchemaSettings::draft2020_12().for_serialize().into_generator();
+    format!("{:#}\n", generator.into_root_schema_for::<Report>().to_value())
 }

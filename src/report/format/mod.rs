@@ -1,14 +1,24 @@
 //! The output formats, one a file.
 
+mod github;
 mod json;
+mod junit;
+mod markdown;
+mod sarif;
+mod summary;
 mod text;
 
+pub use self::json::schema as json_schema;
 use super::Report;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     Text,
     Json,
+    Sarif,
+    Junit,
+    Markdown,
+    Github,
 }
 
 impl Format {
@@ -17,6 +27,10 @@ impl Format {
         match self {
             Self::Text => text::Text { report, verbose }.to_string(),
             Self::Json => json::render(report),
+            Self::Sarif => sarif::render(report),
+            Self::Junit => junit::render(report),
+            Self::Markdown => markdown::Markdown { report, verbose }.to_string(),
+            Self::Github => github::render(report, verbose),
         }
     }
 }

@@ -5,8 +5,9 @@ use std::fmt::{self, Display, Formatter};
 use anstyle::{AnsiColor, Style};
 use itertools::Itertools;
 
-use crate::report::words::{count, printable};
-use crate::report::{Confidence, Finding, Layer, Report, Section, Severity, Table};
+use super::summary;
+use crate::report::words::printable;
+use crate::report::{Entry, Report, Section, Severity, Table};
 
 const BOLD: Style = Style::new().bold();
 const COMMAND: Style = AnsiColor::Green.on_default();
@@ -19,7 +20,7 @@ pub(super) struct Text<'a> {
 impl Display for Text<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let Self { report, verbose } = *self;
-        if let Some(table) = layer_table(report) {
+        if let Some(table) = summary::overview(report) {
             write_table(f, &table)?;
         }
         for section in &report.sections {
@@ -34,11 +35,7 @@ impl Display for Text<'_> {
                 }
             }
         }
-        for finding in &report.findings {
-            if verbose || finding.severity > Severity::Note {
-                write_finding(f, finding)?;
-            }
-        }
+        summary::shown(report, verbose).try_for_each(|entry| write_finding(f, &entry))?;
         if !report.skipped.is_empty() {
             writeln!(f, "{BOLD}Not checked{BOLD:#}")?;
             for skipped in &report.skipped {
@@ -50,37 +47,10 @@ impl Display for Text<'_> {
             return Ok(());
         }
         let hides_notes =
-            !verbose && report.findings.iter().any(|it| it.severity == Severity::Note);
+            !verbose && report.entries().iter().any(|it| it.finding.severity == Severity::Note);
         let hint = if hides_notes { " (--verbose shows notes)" } else { "" };
-        writeln!(f, "{BOLD}{}{BOLD:#}{hint}", verdict(report))
+        writeln!(f, "{BOLD}{}{BOLD:#}{hint}", summary::verdict(report))
     }
-}
-
-/// Such as `Failed: 1 error, 2 notes`.
-pub(super) fn verdict(report: &Report) -> String {
-    let outcome = if report.passed() { "Passed" } else { "Failed" };
-    match tally(report.findings.iter()) {
-        tally if tally.is_empty() => outcome.to_owned(),
-        tally => format!("{outcome}: {tally}"),
-    }
-}
-
-pub(super) fn layer_table(report: &Report) -> Option<Table> {
-    let result = |layer: Layer| {
-        let findings = report.findings.iter().filter(|it| it.code.page().layer == layer);
-        let tally = tally(findings.filter(|finding| finding.severity > Severity::Note));
-        if tally.is_empty() { "ok".to_owned() } else { tally }
-    };
-    let rows = report.layers.iter();
-    let rows = rows.map(|(&layer, found)| vec![layer.title().into(), found.clone(), result(layer)]);
-    (!report.layers.is_empty()).then(|| Table::new(&["Layer", "Found", "Result"], rows))
-}
-
-fn tally<'a>(findings: impl Iterator<Item = &'a Finding>) -> String {
-    let counts = findings.counts_by(|it| it.waiver.is_none().then_some(it.severity.to_string()));
-    let open = ["error", "warning", "note"].into_iter();
-    let open = open.filter_map(|name| Some(count(*counts.get(&Some(name.to_owned()))?, name)));
-    open.chain(counts.get(&None).map(|waived| format!("{waived} waived"))).join(", ")
 }
 
 fn write_table(f: &mut Formatter, table: &Table) -> fmt::Result {
@@ -96,17 +66,21 @@ fn write_table(f: &mut Formatter, table: &Table) -> fmt::Result {
     writeln!(f)
 }
 
-fn write_finding(f: &mut Formatter, finding: &Finding) -> fmt::Result {
-    let (label, colour) = match (&finding.waiver, finding.severity) {
-        (Some(_), severity) => (format!("waived {severity}"), AnsiColor::Cyan),
-        (None, Severity::Error) => ("error".into(), AnsiColor::Red),
-        (None, Severity::Warning) => ("warning".into(), AnsiColor::Yellow),
-        (None, Severity::Note) => ("note".into(), AnsiColor::Blue),
+fn write_finding(f: &mut Formatter, entry: &Entry) -> fmt::Result {
+    let finding = entry.finding;
+    let colour = match (&finding.waiver, finding.severity) {
+        (Some(_), _) => AnsiColor::Cyan,
+        (None, Severity::Error) => AnsiColor::Red,
+        (None, Severity::Warning) => AnsiColor::Yellow,
+        (None, Severity::Note) => AnsiColor::Blue,
     };
     let style = colour.on_default().bold();
-    let doubt = if finding.confidence == Confidence::Likely { " (likely)" } else { "" };
+    let (label, doubt) = (summary::label(finding), summary::doubt(finding));
     let message = printable(&finding.message);
     writeln!(f, "{style}{label}[{}]{style:#}: {BOLD}{message}{BOLD:#}{doubt}", finding.code)?;
+    if let Some(scope) = entry.scope() {
+        writeln!(f, "  --> {}", printable(&scope))?;
+    }
     if let Some(place) = &finding.location
         && let Some(line) = place.line
     {
@@ -114,7 +88,7 @@ fn write_finding(f: &mut Formatter, finding: &Finding) -> fmt::Result {
     }
     writeln!(f)?;
 
-    let lines = detail_lines(finding);
+    let lines = summary::detail_lines(finding);
     if !lines.is_empty() {
         writeln!(f, "  {}\n", lines.iter().format("\n  "))?;
     }
@@ -122,19 +96,11 @@ fn write_finding(f: &mut Formatter, finding: &Finding) -> fmt::Result {
         return writeln!(f, "  waived: {}\n", printable(reason));
     }
     for (index, fix) in finding.fixes.iter().enumerate() {
-        let label = if index == 0 { "fix:" } else { " or:" };
+        let label = summary::fix_label(index);
         writeln!(f, "  {BOLD}{label}{BOLD:#} {}", printable(&fix.summary))?;
         for command in &fix.commands {
             writeln!(f, "       {COMMAND}{}{COMMAND:#}", printable(command))?;
         }
     }
     if finding.fixes.is_empty() { Ok(()) } else { writeln!(f) }
-}
-
-/// The details with their labels in a column, so that marks stand under what they mark.
-pub(super) fn detail_lines(finding: &Finding) -> Vec<String> {
-    let width = finding.details.iter().map(|detail| detail.label.len()).max().unwrap_or(0);
-    let gap = if width == 0 { "" } else { "  " };
-    let lines = finding.details.iter();
-    lines.map(|it| format!("{:width$}{gap}{}", it.label, printable(&it.text))).collect()
 }

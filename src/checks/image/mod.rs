@@ -1,0 +1,43 @@
+//! What stops a container from starting, or from finding the driver that its runtime supplies.
+
+mod baked_driver;
+mod requirement;
+
+use std::path::PathBuf;
+
+use crate::report::Report;
+use crate::source::Variables;
+use crate::survey::driver_copies::DriverCopy;
+use crate::target::{Gpu, Target};
+
+/// What these checks need to know of an image.
+#[derive(Debug)]
+pub struct Facts<'a> {
+    pub variables: &'a Variables,
+    /// The libcuda that the loader picks before the runtime has supplied the host's.
+    pub libcuda: Option<(DriverCopy, Route)>,
+}
+
+/// How the loader comes to a library in the image, which decides whether the host's can win.
+#[derive(Debug)]
+pub enum Route {
+    /// `LD_LIBRARY_PATH`, which is searched before the host's library.
+    LibraryPath,
+    /// This file of `ld.so.conf`, whose folders the cache prefers to the default ones.
+    Listed(PathBuf),
+    /// The folder where the runtime puts the host's library, and `ldconfig` links the newer one.
+    DefaultFolder,
+    /// A cache entry and nothing else. The runtime drops it when it runs `ldconfig`.
+    CacheOnly,
+}
+
+pub fn check(image: &Facts, target: &Target, report: &mut Report) {
+    requirement::check(image.variables, target, report);
+    report.findings.extend(baked_driver::check(image, target));
+}
+
+/// Whether this is a GeForce or a Titan, for which NVIDIA supports no forward compatibility.
+fn is_consumer(gpu: &Gpu) -> Option<bool> {
+    let pattern = regex_lite::Regex::new(r"GeForce|GTX|TITAN|RTX [2-9]0[5-9]0");
+    Some(pattern.expect("the pattern is well formed").is_match(gpu.name.as_ref()?))
+}

@@ -1,0 +1,162 @@
+//! `NVIDIA_REQUIRE_CUDA`, which NVIDIA's container runtime evaluates before it starts a container.
+//! Spaces separate alternatives, and commas the conditions of one: `cuda>=12.8 brand=tesla,driver<536`.
+
+use std::cmp::Ordering;
+
+use itertools::Itertools;
+
+use super::is_consumer;
+use crate::matrix::toolkits;
+use crate::report::{Check, Code, Finding, Fix, Report, Step, Word};
+use crate::source::Variables;
+use crate::target::Target;
+use crate::version::Dotted;
+
+const VARIABLE: &str = "NVIDIA_REQUIRE_CUDA";
+const SWITCH: &str = "NVIDIA_DISABLE_REQUIRE";
+
+/// The brands that the driver may report. A model's name tells only which of the two sets applies.
+const CONSUMER_BRANDS: &[&str] = &["geforce", "geforcertx", "titan", "titanrtx"];
+const OTHER_BRANDS: &[&str] = &["tesla", "nvidia", "quadro", "quadrortx", "nvidiartx"];
+
+/// Ordered so that "and" is the least of its parts, and "or" the greatest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Met {
+    No,
+    Unknown,
+    Yes,
+}
+
+pub(super) fn check(variables: &Variables, target: &Target, report: &mut Report) {
+    let is_off = |it: String| ["1", "t", "true"].contains(&it.to_lowercase().as_str());
+    let Some(expression) = variables.text(VARIABLE) else { return };
+    if variables.text(SWITCH).is_some_and(is_off) {
+        return;
+    }
+    match (evaluate(&expression, target), target.driver) {
+        (Met::Yes, _) => {}
+        (_, None) => {
+            report.skip(
+                Check::DriverVersion,
+                format!("{VARIABLE} needs a driver; name one with --driver"),
+            );
+        }
+        (Met::Unknown, Some(driver)) => report.skip(
+            Check::DriverVersion,
+            format!("driver {driver} does not decide {VARIABLE}; name the GPU's model with --gpu"),
+        ),
+        (Met::No, Some(driver)) => report.add(unmet(&expression, driver, target)),
+    }
+}
+
+fn unmet(expression: &str, driver: Dotted, target: &Target) -> Finding {
+    let first = expression.split_whitespace().next().unwrap_or_default();
+    let cuda = first.strip_prefix("cuda>=").and_then(Dotted::leading);
+    let upgrade = match cuda.and_then(toolkits::toolkit) {
+        Some(toolkit) => format!("upgrade the driver to {} or later", toolkit.driver),
+        None => "use a driver that meets it".to_owned(),
+    };
+    let least = cuda.and_then(|cuda| toolkits::least_driver(cuda.major()));
+    let lift = least.filter(|&least| driver >= least).map(|_| {
+        let step = Step::SetVariable { name: SWITCH.into(), value: Some(Word::new("1")) };
+        Fix::new(
+            "lift the requirement: compiled kernels run on this driver, newer PTX does not",
+            [step],
+        )
+    });
+    let rebase =
+        target.cuda().map(|it| Fix::advice(format!("build on an image of CUDA {it} or older")));
+    let supported = target.cuda().map(|cuda| format!(", CUDA {cuda}")).unwrap_or_default();
+    let message =
+        format!("the image requires {first}, so the runtime will not start it on driver {driver}");
+    // A runtime that only applies a CDI specification does not evaluate it.
+    Finding::error(Code::ImageRequirementUnmet, message)
+        .likely()
+        .detail("set by", VARIABLE)
+        .detail("target", format!("driver {driver}{supported}"))
+        .evidence("requirement", expression)
+        .evidence("driver", driver)
+        .evidence("cuda", target.cuda())
+        .fixes(lift)
+        .fix(Fix::advice(upgrade))
+        .fixes(rebase)
+}
+
+/// The answer is sure only if it is the same for every brand that the GPUs may have.
+fn evaluate(expression: &str, target: &Target) -> Met {
+    let brands = match target.gpus.iter().map(is_consumer).all_equal_value() {
+        Ok(Some(true)) => CONSUMER_BRANDS.to_vec(),
+        Ok(Some(false)) => OTHER_BRANDS.to_vec(),
+        _ => [CONSUMER_BRANDS, OTHER_BRANDS].concat(),
+    };
+    let for_brand = |brand| {
+        let all_of = |alternative: &str| {
+            let conditions = alternative.split(',').filter(|it| !it.is_empty());
+            conditions.map(|it| condition(it, brand, target)).min().unwrap_or(Met::Yes)
+        };
+        expression.split_whitespace().map(all_of).max().unwrap_or(Met::Yes)
+    };
+    brands.into_iter().map(for_brand).all_equal_value().unwrap_or(Met::Unknown)
+}
+
+fn condition(text: &str, brand: &str, target: &Target) -> Met {
+    let is_sign = |c| "<>=!".contains(c);
+    let (name, rest) = text.split_at(text.find(is_sign).unwrap_or(text.len()));
+    let (operator, value) = rest.split_at(rest.find(|c| !is_sign(c)).unwrap_or(rest.len()));
+    let against = |have: Option<Dotted>| Some(have?.cmp(&value.parse().ok()?));
+    let ordering = match name.to_lowercase().as_str() {
+        "brand" => Some(brand.cmp(&value.to_lowercase())),
+        "driver" => against(target.driver),
+        // Past the table's last driver, its CUDA version is only a lower bound.
+        "cuda" if target.driver.is_some_and(toolkits::is_newer_than_table) => {
+            against(target.cuda()).filter(|it| it.is_ge() || target.reported_cuda.is_some())
+        }
+        "cuda" => against(target.cuda()),
+        "arch" => against(target.capabilities().first().map(|it| Dotted::new(it.major, it.minor))),
+        _ => None,
+    };
+    match ordering.and_then(|ordering| holds(ordering, operator)) {
+        Some(true) => Met::Yes,
+        Some(false) => Met::No,
+        None => Met::Unknown,
+    }
+}
+
+fn holds(ordering: Ordering, operator: &str) -> Option<bool> {
+    Some(match operator {
+        "=" => ordering.is_eq(),
+        "!=" => ordering.is_ne(),
+        "<" => ordering.is_lt(),
+        "<=" => ordering.is_le(),
+        ">" => ordering.is_gt(),
+        ">=" => ordering.is_ge(),
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn alternatives_conditions_and_brands_are_evaluated() {
+        let long_term = OTHER_BRANDS.iter().map(|it| format!("brand={it},driver>=535,driver<536"));
+        let usual = format!("cuda>=12.8 {}", long_term.format(" "));
+        let rows = [
+            (&*usual, "570.124.06", "rtx4090", Met::Yes),
+            (&usual, "535.261.03", "h100", Met::Yes),
+            (&usual, "535.261.03", "rtx4090", Met::No),
+            (&usual, "535.261.03", "sm_89", Met::Unknown),
+            (&usual, "550.54.15", "sm_89", Met::No),
+            ("cuda>=12.0,arch>=8.0", "580.95.05", "t4", Met::No),
+            ("cuda>=99.0", "999.1", "h100", Met::Unknown),
+            ("colour=green", "580.95.05", "h100", Met::Unknown),
+            ("", "580.95.05", "h100", Met::Yes),
+        ];
+        for (expression, driver, gpu, expected) in rows {
+            let gpus = vec![gpu.parse().unwrap()];
+            let target = Target { driver: driver.parse().ok(), gpus, ..Target::default() };
+            assert_eq!(evaluate(expression, &target), expected, "{expression} on {driver}, {gpu}");
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The commands for a build pipeline.
+
+use super::{Output, PASSED, output};
+use crate::commands::{gate, image};
+use crate::error::Result;
+use crate::report::format;
+
+const IMAGE_EXAMPLES: &str = "\
+Examples:
+  stackcheck image app.tar                                 Check its files alone
+  stackcheck image app.tar --gpu h100 --driver 580.95.05   Against the machine where it will run
+  docker save app:v2 | stackcheck image -                  Straight from the engine
+  stackcheck image oci-folder --tag v2 --env /opt/venv     One environment of one image";
+
+const GATE_EXAMPLES: &str = "\
+Examples:
+  stackcheck gate --init                                     Write a starting stackcheck.toml
+  stackcheck gate                                            Check everything in it on every target
+  stackcheck gate --format junit -o gate.xml --format text   Write a report for CI as well";
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Does this saved container image work on a stated target? It is not run
+    #[command(after_help = IMAGE_EXAMPLES)]
+    Image {
+        #[command(flatten)]
+        options: Box<image::Options>,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Does everything in stackcheck.toml pass on every target in it?
+    #[command(after_help = GATE_EXAMPLES)]
+    Gate {
+        /// Write a starting policy, and check nothing
+        #[arg(long, conflicts_with_all = ["ignore", "format", "output"])]
+        init: bool,
+        #[command(flatten)]
+        options: gate::Options,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Print the JSON Schema of `--format json`
+    Schema,
+}
+
+impl Command {
+    pub fn execute(self) -> Result<u8> {
+        let print = |text: String| output::write(None, &text).map(|()| PASSED);
+        match self {
+            Self::Image { options, output } => output.deliver(|| image::run(&options)),
+            Self::Gate { init: true, options, .. } => print(gate::init(&options)?),
+            Self::Gate { options, output, .. } => output.deliver(|| gate::run(&options)),
+            Self::Schema => print(format::json_schema()),
+        }
+    }
+}

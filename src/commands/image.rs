@@ -1,0 +1,173 @@
+//! `stackcheck image`.
+
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::against::{Against, Stated};
+use super::env::{self, Job};
+use super::waiving::Waiving;
+use crate::checks::{self, image::Route};
+use crate::error::{Error, Result};
+use crate::loader::{Loader, conf};
+use crate::python::{Environment, Installation, every_installation};
+use crate::report::shell::Shell;
+use crate::report::words::count;
+use crate::report::{Check, Layer, Location, Report};
+use crate::source::image::{Image, Selection};
+use crate::source::{System, paths};
+use crate::survey::driver_copies::DriverCopy;
+use crate::survey::{Startup, Survey};
+use crate::target::Target;
+use crate::torch::releases::Releases;
+
+#[derive(Debug, Default, clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// A `docker save` archive, an OCI archive, an OCI layout folder, or `-` for standard input
+    pub file: PathBuf,
+    /// An environment inside the image [default: every one that is found]
+    #[arg(long, value_name = "PATH")]
+    pub env: Vec<PathBuf>,
+    #[command(flatten)]
+    pub selection: Selection,
+    /// Accepted as by `env`. An image is never judged against this machine
+    #[arg(long, hide = true)]
+    pub no_host: bool,
+    /// A further index of torch builds, made by `stackcheck index`
+    #[arg(long, value_name = "FILE")]
+    pub matrix: Vec<PathBuf>,
+    #[command(flatten)]
+    pub against: Against,
+    #[command(flatten)]
+    pub waiving: Waiving,
+}
+
+/// An image that has been read, and can be judged against any number of machines.
+#[derive(Debug)]
+pub(super) struct Opened {
+    path: PathBuf,
+    image: Image,
+    environments: Vec<Environment>,
+}
+
+pub fn run(options: &Options) -> Result<Report> {
+    options.waiving.around(Some(&options.against), || {
+        let releases = Releases::with_user_indexes(&options.matrix)?;
+        let stated = options.against.resolve()?;
+        Opened::open(&options.file, &options.selection, &options.env)?.check(&stated, &releases)
+    })
+}
+
+impl Opened {
+    pub(super) fn open(path: &Path, selection: &Selection, named: &[PathBuf]) -> Result<Self> {
+        let image = Image::open(path, selection)?;
+        let environments = environments(&image.system, named)
+            .map_err(|cause| Error::invalid(path, format!("in the image, {cause}")))?;
+        Ok(Self { path: path.to_owned(), image, environments })
+    }
+
+    pub(super) fn check(&self, stated: &Stated, releases: &Releases) -> Result<Report> {
+        let Image { system, tags, platform, layers } = &self.image;
+        let mut report = Report::new("image", paths::text(&self.path));
+        report.anchor = Some(Location { path: report.subject.clone(), line: None });
+        let title = tags.iter().take(1).chain([platform]).join(", ");
+        report.layer(Layer::Container, format!("{title}, {}", count(*layers, "layer")));
+        report.fact("image", json!({ "tags": tags, "platform": platform, "layers": layers }));
+        stated.describe(&mut report);
+        let facts = checks::image::Facts { variables: &system.variables, libcuda: libcuda(system) };
+        checks::image::check(&facts, &stated.target, &mut report);
+
+        let mut report = report.finish(&for_build(Shell::on(system)));
+        self.check_environments(stated, releases, &mut report)?;
+        Ok(report)
+    }
+
+    fn check_environments(
+        &self,
+        stated: &Stated,
+        releases: &Releases,
+        report: &mut Report,
+    ) -> Result<()> {
+        let system = &self.image.system;
+        if self.environments.is_empty() {
+            report.layer(Layer::Packages, "no Python environment");
+            for check in [Check::Symbols, Check::Requirements, Check::GpuCode] {
+                report.skip(check, "no Python environment was found; name one with --env");
+            }
+        }
+        // The GPUs were counted once, for the image.
+        let stated = Stated { expect_gpus: None, ..stated.clone() };
+        let job = Job::against(&stated, releases);
+        let mut facts = Vec::new();
+        for environment in &self.environments {
+            let prefix = paths::text(&environment.installation.prefix);
+            let mut inner = Report::new("image", &prefix);
+            env::check(system, environment, &job, &mut inner)?;
+            let mut inner = inner.finish(&for_build(environment.shell(system)));
+            inner.skipped.retain(|skipped| skipped.check != Check::Import);
+            facts.push(json!({ "path": prefix, "facts": inner.facts }));
+            report.absorb(self.attribute(inner));
+        }
+        report.skip(Check::Import, "no code in an image is run");
+        report.fact("environments", facts);
+        Ok(())
+    }
+
+    /// Makes an environment's report say which environment it is about.
+    fn attribute(&self, mut inner: Report) -> Report {
+        let prefix = &inner.subject;
+        if let Some(packages) = inner.layers.get_mut(&Layer::Packages) {
+            *packages = format!("{prefix}: {packages}");
+        }
+        let shown = (self.environments.len() > 1).then_some(prefix);
+        let findings = inner.findings.into_iter();
+        inner.findings = findings
+            .map(|it| it.details("env", shown.cloned()).evidence("environment", prefix))
+            .collect();
+        inner
+    }
+}
+
+/// Those that are named, or else all that are found. A system Python with no packages is left out
+/// if there is another.
+fn environments(system: &System, named: &[PathBuf]) -> Result<Vec<Environment>> {
+    if !named.is_empty() {
+        return named.iter().map(|path| Environment::read(system, Some(path))).collect();
+    }
+    let found = every_installation(system).into_iter().map(|it| Environment::of(system, it));
+    let (used, unused): (Vec<_>, _) = found.partition(|it| {
+        let Installation { prefix, base_prefix, .. } = &it.installation;
+        !it.packages.is_empty() || prefix != base_prefix
+    });
+    Ok(if used.is_empty() { unused } else { used })
+}
+
+fn for_build(mut shell: Shell) -> Shell {
+    shell.in_image = true;
+    shell
+}
+
+/// The libcuda that a program with no search path of its own finds in the image, and how.
+fn libcuda(system: &System) -> Option<(DriverCopy, Route)> {
+    let loader = Loader::new(system, None);
+    let nothing = Environment::of(system, Installation::bare("/dev/null".into()));
+    let startup = Startup::run(&loader, &nothing);
+    let copies = Survey::take(&loader, &nothing, &startup, &Target::default()).driver_copies;
+    let copy = copies.into_iter().find(|copy| copy.wins)?;
+
+    let folder = system.source.canonicalize(paths::folder_of(&copy.path)).ok()?;
+    let is_its = |other: &PathBuf| {
+        system.source.canonicalize(&system.working_dir.join(other)).is_ok_and(|it| it == folder)
+    };
+    let route = if loader.platform.default_folders.iter().any(is_its) {
+        Route::DefaultFolder
+    } else if system.variables.paths("LD_LIBRARY_PATH").iter().any(is_its) {
+        Route::LibraryPath
+    } else {
+        let listing = conf::listings(&system.source).into_iter().find(|it| is_its(&it.folder));
+        listing.map_or(Route::CacheOnly, |listing| Route::Listed(listing.file))
+    };
+    Some((copy, route))
+}

@@ -1,0 +1,44 @@
+//! How far the reading of an image has come: a bar on a terminal, and a few plain lines in a log.
+
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+
+/// A log gets at most this many lines, and at most one for each `LEAST_STEP` bytes.
+const LINES: u64 = 10;
+const LEAST_STEP: u64 = 256 << 20;
+
+#[derive(Debug)]
+pub(super) struct Progress {
+    bar: ProgressBar,
+    total: u64,
+    done: AtomicU64,
+}
+
+impl Progress {
+    pub(super) fn new(total: u64) -> Self {
+        let template = "Reading the image {wide_bar} {bytes} of {total_bytes}";
+        let style = ProgressStyle::with_template(template).expect("the template is well formed");
+        let bar = ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear);
+        Self { bar, total, done: AtomicU64::new(0) }
+    }
+
+    /// Counts bytes that had to be decompressed.
+    pub(super) fn advance(&self, bytes: u64) {
+        self.bar.inc(bytes);
+        let before = self.done.fetch_add(bytes, Ordering::Relaxed);
+        let (done, step) = (before + bytes, LEAST_STEP.max(self.total / LINES));
+        if self.bar.is_hidden() && done / step > before / step {
+            let (done, total) = (HumanBytes(done), HumanBytes(self.total));
+            // A closed log is no reason to stop.
+            let _ = writeln!(io::stderr(), "Reading the image: {done} of {total}");
+        }
+    }
+
+    /// Counts bytes that were passed over, which is too quick to be worth a line.
+    pub(super) fn skip(&self, bytes: u64) {
+        self.bar.inc(bytes);
+        self.done.fetch_add(bytes, Ordering::Relaxed);
+    }
+}

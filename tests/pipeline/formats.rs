@@ -1,0 +1,88 @@
+use std::fs;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::fixture::{command, root};
+use crate::gate::{TWO_TARGETS, WAIVER};
+use crate::support::{Run, Scratch, assert_mentions, has_program, skip, stackcheck};
+
+/// A folder's name that would act in a terminal, XML, Markdown, SARIF or a workflow's log.
+const HOSTILE: &str = "<b>&[a](b)|`,%0A\n::error::\x1b[2J";
+
+/// Runs a failing gate on an environment in the hostile folder, once for every format.
+fn write_reports(waiver: &str) -> Scratch {
+    let root = root();
+    root.link(format!("envs/{HOSTILE}"), "../opt/venv");
+    root.write("stackcheck.toml", TWO_TARGETS.replace("opt/venv", "envs/*") + waiver);
+    let formats = ["text", "json", "sarif", "junit", "markdown", "github"];
+    let pairs = formats.map(|format| format!("--format {format} --output {format}")).join(" ");
+    let outcome = command(&root, &format!("gate {pairs}")).run();
+    assert_eq!((outcome.status, outcome.stdout.as_str()), (i32::from(waiver.is_empty()), ""));
+    root
+}
+
+fn read(reports: &Scratch, format: &str) -> String {
+    fs::read_to_string(reports.path(format)).unwrap()
+}
+
+#[test]
+fn a_name_stays_text_in_every_format() {
+    let reports = write_reports("");
+    for format in ["text", "json", "sarif", "junit", "markdown", "github"] {
+        let text = read(&reports, format);
+        assert!(!text.contains('\x1b') && !text.contains("\n::error::"), "{text}");
+    }
+    assert_mentions(
+        read(&reports, "markdown"),
+        &[r"| `` envs/<b>&[a](b)\|`,%0A\n::error::\u{1b}[2J `` | pass |"],
+    );
+    let github = read(&reports, "github");
+    assert!(
+        github.starts_with("::error file=stackcheck.toml,line=1,title=driver-too-old::driver 470")
+    );
+    assert_mentions(github.lines().next().unwrap(), &["%0Ain envs/<b>&[a](b)|`,%250A", "%0Afix: "]);
+}
+
+#[test]
+fn sarif_points_at_the_policy_and_records_a_waiver() {
+    let log: Value = serde_json::from_str(&read(&write_reports(WAIVER), "sarif")).unwrap();
+    let (run, result) = (&log["runs"][0], &log["runs"][0]["results"][0]);
+    assert_eq!(result["ruleId"], run["tool"]["driver"]["rules"][0]["id"]);
+    assert_eq!(
+        result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"],
+        "stackcheck.toml"
+    );
+    assert_eq!(result["suppressions"][0]["justification"], "Being retired");
+    assert_mentions(result["message"]["text"].as_str().unwrap(), &[r"\[a\](b)"]);
+}
+
+#[test]
+fn an_independent_parser_reads_the_junit_report() {
+    if !has_program("python3") {
+        return skip("python3 is not installed");
+    }
+    let script = "import sys, xml.etree.ElementTree as tree
+for suite in tree.parse(sys.argv[1]).getroot():
+    assert int(suite.get('tests')) == len(suite)
+    print(suite.get('name')[:12], suite.get('failures'), len(suite.findall('*/failure')))";
+    for (waiver, failures) in [("", "1 1"), (WAIVER, "0 0")] {
+        let reports = write_reports(waiver);
+        let outcome = Command::new("python3").args(["-c", script, &reports.text("junit")]).run();
+        assert_eq!(
+            outcome.stdout,
+            format!("envs/<b>&[a] 0 0\nenvs/<b>&[a] {failures}\n"),
+            "{outcome:?}"
+        );
+    }
+}
+
+#[test]
+fn the_published_schema_is_current() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/report.schema.json");
+    let schema = stackcheck(&["schema"]).run().stdout;
+    if std::env::var_os("STACKCHECK_BLESS").is_some() {
+        fs::write(path, &schema).unwrap();
+    }
+    assert!(fs::read_to_string(path).unwrap() == schema, "stale: run with STACKCHECK_BLESS=1");
+}

@@ -1,0 +1,173 @@
+use std::fs;
+
+use serde_json::json;
+
+use crate::fixture::{command, layer, refusal, root, saved, wheel};
+use crate::support::{Report, Run, Scratch, assert_mentions};
+
+/// The environment needs CUDA 12, for which `old` has too old a driver.
+pub const TWO_TARGETS: &str = r#"environments = ["opt/venv"]
+
+[targets.new]
+driver = "580.95.05"
+
+[targets.old]
+driver = "470.256.02"
+"#;
+
+pub const WAIVER: &str = "[[waivers]]\ncode = \"driver-too-old\"\nreason = \"Being retired\"\n";
+
+fn gate(root: &Scratch, policy: &str) -> Report {
+    root.write("stackcheck.toml", policy);
+    command(root, "gate").report()
+}
+
+fn verdicts(report: &Report) -> Vec<&str> {
+    let results = report.0["results"].as_array().unwrap().iter();
+    results.map(|result| result["verdict"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn one_target_passes_and_the_other_fails_until_it_is_waived() {
+    let root = root();
+    let report = gate(&root, TWO_TARGETS);
+    assert_eq!(verdicts(&report), ["pass", "fail"]);
+    let finding = report.only("error", "driver-too-old");
+    assert_eq!((&finding["subject"], &finding["targets"]), (&json!("opt/venv"), &json!(["old"])));
+    let table = "Subject    new    old\nopt/venv   pass   FAIL (1 error)\n";
+    assert_mentions(command(&root, "gate").run().stdout, &[table, "--> opt/venv on old"]);
+
+    let report = gate(&root, &format!("{TWO_TARGETS}{WAIVER}"));
+    assert_eq!(verdicts(&report), ["pass", "pass"]);
+    assert_eq!(report.only("error", "driver-too-old")["waiver"], "Being retired");
+    let shown = ["pass (1 waived)", "waived error[driver-too-old]", "waived: Being retired"];
+    assert_mentions(command(&root, "gate").run().stdout, &shown);
+}
+
+#[test]
+fn a_fault_on_several_targets_is_named_once() {
+    let report = gate(&root(), &TWO_TARGETS.replace("580.95.05", "470.256.02"));
+    assert_eq!(report.only("error", "driver-too-old")["targets"], json!(["new", "old"]));
+}
+
+#[test]
+fn a_waiver_holds_only_for_its_package_its_targets_and_its_time() {
+    let root = root();
+    let rows = [
+        ("package = \"Kernels\"", "pass", None),
+        ("package = \"torch\"", "fail", Some("waiver-unused")),
+        ("targets = [\"old\"]", "pass", None),
+        ("targets = [\"new\"]", "fail", Some("waiver-unused")),
+        ("expires = 2999-01-01", "pass", None),
+        ("expires = \"2020-01-01\"", "fail", Some("waiver-expired")),
+    ];
+    for (key, verdict, warning) in rows {
+        let report = gate(&root, &format!("{TWO_TARGETS}{WAIVER}{key}"));
+        assert_eq!(report.0["verdict"], verdict, "{key}");
+        assert_eq!(report.codes("warning"), Vec::from_iter(warning), "{key}");
+        assert!(report.findings("warning").iter().all(|it| it["location"]["line"] == 8));
+    }
+}
+
+#[test]
+fn env_and_image_honour_the_same_waivers() {
+    let root = root();
+    root.write("app.tar", saved(&[layer(&root, &["opt"])], &[]));
+    root.write("stackcheck.toml", format!("{TWO_TARGETS}{WAIVER}targets = [\"old\"]"));
+    let rows = [
+        ("--driver 470.256.02", "pass"),
+        ("--driver 580.95.05 --fail-on warning", "pass"),
+        ("--driver 470.57.02", "fail"),
+        ("--driver 470.256.02 --no-policy", "fail"),
+        ("--driver 470.57.02 --ignore driver-too-old:kernels", "pass"),
+        ("--driver 470.57.02 --ignore driver-too-old:torch", "fail"),
+        ("--driver 580.95.05 --ignore driver-too-old --fail-on warning", "fail"),
+    ];
+    for subject in ["env opt/venv", "image app.tar"] {
+        for (options, verdict) in rows {
+            let report = command(&root, &format!("{subject} {options}")).report();
+            assert_eq!(report.0["verdict"], verdict, "{subject} {options}");
+        }
+    }
+}
+
+#[test]
+fn a_required_check_may_not_be_skipped() {
+    let root = root();
+    for check in ["gpu-code", "cuda-init", "gpu-count", "driver-symbols"] {
+        let report =
+            gate(&root, &format!("environments = [\"opt/venv\"]\nrequire = [\"{check}\"]"));
+        assert_eq!(report.only("error", "check-skipped")["evidence"]["check"], check);
+    }
+    let met = "environments = [\"opt/venv\"]\nrequire = [\"gpu-code\"]\ntargets.a.gpu = \"h100\"";
+    gate(&root, met).assert_clean();
+}
+
+#[test]
+fn a_policy_is_found_in_pyproject_from_a_folder_below() {
+    let root = root();
+    let policy = TWO_TARGETS.replace("[targets", "[tool.stackcheck.targets");
+    root.write("pyproject.toml", format!("[project]\nname = \"a\"\n[tool.stackcheck]\n{policy}"));
+    root.write("opt/pyproject.toml", "[project]\nname = \"b\"");
+    let report = command(&root, "gate").current_dir(root.path("opt")).report();
+    assert_eq!(report.only("error", "driver-too-old")["subject"], "../opt/venv");
+
+    root.write("opt/.git", "");
+    assert_mentions(refusal(command(&root, "gate").current_dir(root.path("opt"))), &["--init"]);
+}
+
+#[test]
+fn a_mistake_in_a_policy_is_named_with_its_line() {
+    let root = Scratch::new();
+    let rows = [
+        ("\nenviroments = []", "line 2: unknown field `enviroments`"),
+        ("[[images]]\npath = \"a\"\ntags = \"b\"", "line 3: unknown field `tags`"),
+        ("[targets.a]\ngpu = \"h1000\"", "line 2: `h1000` is not a known GPU"),
+        ("\n[targets.a]", "line 2: the target `a` takes"),
+        ("[[waivers]]\ncode = \"abi\"", "line 2: `abi` is not a finding code"),
+        ("[[waivers]]\ncode = \"no-gpu-code\"", "line 1: missing field `reason`"),
+        ("[[waivers]]\nexpires = \"01/02/2027\"", "line 2: expected a date"),
+        (&format!("{WAIVER}targets = [\"a\"]"), "line 4: there is no target named `a`"),
+        ("require = [\"launch\"]", "line 1: `gate` never makes"),
+        ("future = 1\nformat = 2", "line 2: a policy of format 2"),
+        ("wheels = [\n\"dist/*.whl\"]", "line 2: nothing is at dist/*.whl"),
+        ("", "it lists nothing to check"),
+        (&"#".repeat(2 << 20), "larger than"),
+    ];
+    for (policy, expected) in rows {
+        root.write("stackcheck.toml", policy);
+        assert_mentions(
+            refusal(&mut command(&root, "gate")),
+            &[&format!("stackcheck.toml: {expected}")],
+        );
+    }
+}
+
+#[test]
+fn a_policy_saved_on_windows_gives_the_same_report() {
+    let root = root();
+    let windows = format!("\u{feff}{}", TWO_TARGETS.replace('\n', "\r\n"));
+    assert_eq!(gate(&root, &windows).0, gate(&root, TWO_TARGETS).0);
+}
+
+#[test]
+fn init_writes_a_policy_that_works_and_replaces_nothing() {
+    let root = root();
+    root.link("venv", "opt/venv");
+    assert_eq!(command(&root, "gate --init").run().status, 0);
+    assert_eq!(verdicts(&command(&root, "gate").report()), ["pass"]);
+    root.write("stackcheck.toml", "# mine");
+    assert_mentions(refusal(&mut command(&root, "gate --init")), &["exists already"]);
+    assert_eq!(fs::read_to_string(root.path("stackcheck.toml")).unwrap(), "# mine");
+}
+
+#[test]
+fn the_first_format_still_opens() {
+    let root = root();
+    wheel(&root);
+    root.write("app.tar", saved(&[layer(&root, &["opt"])], &[]));
+    assert_eq!(command(&root, "snapshot --root . -o node.json").run().status, 0);
+    let report = gate(&root, include_str!("../fixtures/policies/format-1.toml"));
+    assert_eq!(verdicts(&report), ["pass"; 15], "{:#}", report.0["findings"]);
+    assert_eq!(report.codes("error"), ["driver-too-old"; 5]);
+}
