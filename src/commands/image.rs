@@ -16,11 +16,14 @@ use crate::report::shell::Shell;
 use crate::report::words::count;
 use crate::report::{Check, Layer, Location, Report};
 use crate::source::image::{Image, Selection};
-use crate::source::{System, paths};
+use crate::source::{Kind, Source, System, paths};
 use crate::survey::driver_copies::DriverCopy;
 use crate::survey::{Startup, Survey};
 use crate::target::Target;
 use crate::torch::releases::Releases;
+
+/// Folders whose environments are an installer's leftovers or a package's test data.
+const NOT_SEARCHED: [&str; 5] = [".cache/uv", "pkgs", "tmp", "site-packages", "dist-packages"];
 
 #[derive(Debug, Default, clap::Args)]
 #[group(skip)]
@@ -92,9 +95,12 @@ impl Opened {
     ) -> Result<()> {
         let system = &self.image.system;
         if self.environments.is_empty() {
-            report.layer(Layer::Packages, "no Python environment");
+            report.layer(Layer::Packages, "no Python packages");
             for check in [Check::Symbols, Check::Requirements, Check::GpuCode] {
-                report.skip(check, "no Python environment was found; name one with --env");
+                report.skip(
+                    check,
+                    "no Python environment with packages was found; name one with --env",
+                );
             }
         }
         // The GPUs were counted once, for the image.
@@ -130,18 +136,36 @@ impl Opened {
     }
 }
 
-/// Those that are named, or else all that are found. A system Python with no packages is left out
-/// if there is another.
+/// Those that are named, or else all that are found, except a system Python with nothing in it.
 fn environments(system: &System, named: &[PathBuf]) -> Result<Vec<Environment>> {
     if !named.is_empty() {
         return named.iter().map(|path| Environment::read(system, Some(path))).collect();
     }
-    let found = every_installation(system).into_iter().map(|it| Environment::of(system, it));
-    let (used, unused): (Vec<_>, _) = found.partition(|it| {
-        let Installation { prefix, base_prefix, .. } = &it.installation;
-        !it.packages.is_empty() || prefix != base_prefix
-    });
-    Ok(if used.is_empty() { unused } else { used })
+    let marked = marked_prefixes(&system.source).into_iter();
+    let marked = marked.filter_map(|prefix| Installation::find(system, Some(&prefix)).ok());
+    let found = (every_installation(system).into_iter().chain(marked))
+        .unique_by(|it| (system.source.canonicalize(&it.prefix).ok(), it.version));
+    let is_used = |it: &Environment| {
+        let is_venv = it.installation.prefix != it.installation.base_prefix;
+        is_venv || !it.packages.is_empty() || !it.files.is_empty()
+    };
+    Ok(found.map(|it| Environment::of(system, it)).filter(is_used).collect())
+}
+
+/// Every venv and conda prefix. An image's tree is in memory, so all of it can be searched.
+fn marked_prefixes(source: &Source) -> Vec<PathBuf> {
+    let (mut found, mut pending) = (Vec::new(), vec![PathBuf::from("/")]);
+    while let Some(folder) = pending.pop() {
+        let entries = source.read_dir(&folder).unwrap_or_default();
+        let inner = entries.iter().filter(|entry| entry.kind == Kind::Directory);
+        let inner = inner.map(|entry| folder.join(&entry.name));
+        pending.extend(inner.filter(|path| !NOT_SEARCHED.iter().any(|end| path.ends_with(end))));
+        if entries.iter().any(|entry| entry.name == "pyvenv.cfg" || entry.name == "conda-meta") {
+            found.push(folder);
+        }
+    }
+    found.sort_unstable();
+    found
 }
 
 fn for_build(mut shell: Shell) -> Shell {

@@ -99,6 +99,8 @@ fn a_required_check_may_not_be_skipped() {
             gate(&root, &format!("environments = [\"opt/venv\"]\nrequire = [\"{check}\"]"));
         assert_eq!(report.only("error", "check-skipped")["evidence"]["check"], check);
     }
+    let report = gate(&root, "environments = [\"opt/venv\"]");
+    assert_mentions(report.skipped("gpu-code").unwrap(), &["the target's `gpu`"]);
     let met = "environments = [\"opt/venv\"]\nrequire = [\"gpu-code\"]\ntargets.a.gpu = \"h100\"";
     gate(&root, met).assert_clean();
 }

@@ -86,6 +86,24 @@ fn one_image_is_chosen_by_tag_and_platform() {
 }
 
 #[test]
+fn packages_are_found_wherever_they_were_installed() {
+    let root = root();
+    fs::remove_file(root.path(format!("{SITE}/kernels/libcudart.so.12"))).unwrap();
+    let fault = |folders| {
+        let report = check(&root, folders, &[], "");
+        report.only("error", "missing-library")["evidence"]["environment"].clone()
+    };
+    fs::rename(root.path("opt/venv"), root.vacant("srv/a/b/c")).unwrap();
+    assert_eq!(fault(&["srv"]), "/srv/a/b/c");
+
+    // As `pip install --user` leaves them.
+    fs::rename(root.path("srv/a/b/c/lib"), root.vacant("root/.local/lib")).unwrap();
+    fs::rename(root.path("srv/a/b/c/bin/python"), root.vacant("usr/bin/python3.11")).unwrap();
+    root.write("etc/passwd", "root:x:0:0:root:/root:/bin/sh\n");
+    assert_eq!(fault(&["root", "usr", "etc"]), "/usr");
+}
+
+#[test]
 fn a_venv_copied_without_its_interpreter_fails() {
     let root = root();
     root.link("opt/venv/bin/python", "/usr/local/bin/python3.11");

@@ -64,6 +64,7 @@ pub fn run(options: &Options) -> Result<Report> {
             part.subject = subject.name();
             part.target = Some(machine.name.clone());
             part.anchor = Some(subject.anchor.clone());
+            part.skipped.iter_mut().for_each(word_for_policy);
             enforce_required(&policy, machine, &mut part);
             waivers.apply(&mut part, &[&machine.name]);
             report.add_part(part);
@@ -93,6 +94,20 @@ fn machines(policy: &Policy, live: &System) -> Result<Vec<Machine>> {
             machine(name, entry.get_ref()).map_err(|cause: Error| policy.error(entry, cause))
         })
         .collect()
+}
+
+/// A reason may advise a flag of `env` or `image`, which a policy spells otherwise.
+fn word_for_policy(skipped: &mut Skipped) {
+    const SPELLINGS: [(&str, &str); 5] = [
+        ("--gpu", "the target's `gpu`"),
+        ("--driver", "the target's `driver`"),
+        ("--target snapshot", "target's `snapshot`"),
+        ("--env", "the image's `environments`"),
+        ("--import", "`stackcheck env --import`"),
+    ];
+    for (flag, spelling) in SPELLINGS {
+        skipped.reason = skipped.reason.replace(flag, spelling);
+    }
 }
 
 fn enforce_required(policy: &Policy, machine: &Machine, part: &mut Report) {

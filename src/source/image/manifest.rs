@@ -53,6 +53,9 @@ pub(super) struct Settings {
     pub env: Vec<String>,
     #[serde(deserialize_with = "null_as_default")]
     pub working_dir: PathBuf,
+    /// A name or a number, and perhaps a group after a colon.
+    #[serde(deserialize_with = "null_as_default")]
+    pub user: String,
 }
 
 /// An OCI index or an OCI manifest.

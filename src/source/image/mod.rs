@@ -45,8 +45,10 @@ impl Image {
         let source = Source::Archive(stack(&layers, Keep::Inspectable).at(path)?);
 
         let settings = &manifest.config.settings;
-        let variables = settings.env.iter().filter_map(|line| line.split_once('='));
-        let variables = [("PATH", DEFAULT_PATH)].into_iter().chain(variables).collect();
+        let home = home_of(&settings.user, &source);
+        let defaults = [("PATH", DEFAULT_PATH), ("HOME", &home)];
+        let stated = settings.env.iter().filter_map(|line| line.split_once('='));
+        let variables = defaults.into_iter().chain(stated).collect();
         let working_dir = Path::new("/").join(&settings.working_dir);
         Ok(Self {
             system: System { source, variables, working_dir },
@@ -55,6 +57,17 @@ impl Image {
             layers: layers.len(),
         })
     }
+}
+
+/// Engines take `HOME` from the image's accounts, and `pip install --user` installs under it.
+fn home_of(user: &str, source: &Source) -> String {
+    let user = user.split(':').next().filter(|name| !name.is_empty()).unwrap_or("0");
+    let accounts = source.read_text("/etc/passwd").unwrap_or_default();
+    let home = accounts.lines().find_map(|line| match line.split(':').collect::<Vec<_>>()[..] {
+        [name, _, id, _, _, home, ..] if name == user || id == user => Some(home),
+        _ => None,
+    });
+    home.unwrap_or("/").to_owned()
 }
 
 /// The tree that these layers make, the lowest first.
