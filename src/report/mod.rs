@@ -1,9 +1,9 @@
 //! What a run found, in a form that every output format renders alike.
 
-mod entry;
 mod finding;
 mod fix;
 pub mod format;
+mod parts;
 pub mod shell;
 pub mod words;
 
@@ -13,9 +13,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::entry::Entry;
 pub use self::finding::{Cause, Confidence, Detail, Finding, Location, Severity};
 pub use self::fix::{Fix, Install, Step, Word};
+pub use self::parts::Entry;
 use self::shell::Shell;
 pub use crate::matrix::{Code, Layer};
 
@@ -126,11 +126,6 @@ impl Report {
         if !self.skipped.contains(&skipped) {
             self.skipped.push(skipped);
         }
-    }
-
-    pub fn add_part(&mut self, part: Self) {
-        part.skipped.iter().for_each(|skipped| self.skip(skipped.check, &skipped.reason));
-        self.parts.push(part);
     }
 
     /// Takes in a finished report on some of the same subject. Its facts are left to the caller.

@@ -106,6 +106,23 @@ fn a_required_check_may_not_be_skipped() {
 }
 
 #[test]
+fn a_check_that_was_not_made_says_where() {
+    let root = root();
+    let report = gate(&root, &format!("{TWO_TARGETS}gpu = \"a100\""));
+    assert!(report.skipped("gpu-code").unwrap().ends_with("(on new)"));
+    assert!(!report.skipped("import").unwrap().ends_with(')'));
+}
+
+#[test]
+fn a_wheel_meets_a_required_binding_only_with_an_environment() {
+    let root = root();
+    wheel(&root);
+    let policy = |wheel| format!("require = [\"symbols\", \"requirements\"]\nwheels = [{wheel}]");
+    gate(&root, &policy("'dist/*'")).only("error", "check-skipped");
+    gate(&root, &policy("{ path = 'dist/*', environment = 'opt/venv' }")).assert_clean();
+}
+
+#[test]
 fn a_policy_is_found_in_pyproject_from_a_folder_below() {
     let root = root();
     let policy = TWO_TARGETS.replace("[targets", "[tool.stackcheck.targets");

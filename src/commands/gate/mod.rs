@@ -54,8 +54,7 @@ pub fn run(options: &Options) -> Result<Report> {
     let releases = Releases::with_user_indexes(&indexes)?;
 
     let mut waivers = Waivers::new(Some(&policy), &options.ignore);
-    let mut report = Report::new("gate", paths::text(&policy.path));
-    report.fail_on = document.fail_on.as_ref().map_or(report.fail_on, |it| *it.get_ref());
+    let mut parts = Vec::new();
     for subject in &subjects {
         // One at a time, so that only one image takes up temporary space.
         let opened = subject.open(&policy, &live)?;
@@ -65,11 +64,14 @@ pub fn run(options: &Options) -> Result<Report> {
             part.target = Some(machine.name.clone());
             part.anchor = Some(subject.anchor.clone());
             part.skipped.iter_mut().for_each(word_for_policy);
-            enforce_required(&policy, machine, &mut part);
+            enforce_required(&policy, subject, machine, &mut part);
             waivers.apply(&mut part, &[&machine.name]);
-            report.add_part(part);
+            parts.push(part);
         }
     }
+    let mut report = Report::new("gate", paths::text(&policy.path));
+    report.fail_on = document.fail_on.as_ref().map_or(report.fail_on, |it| *it.get_ref());
+    report.set_parts(parts);
     waivers.account(true, &mut report);
     Ok(report)
 }
@@ -110,8 +112,8 @@ fn word_for_policy(skipped: &mut Skipped) {
     }
 }
 
-fn enforce_required(policy: &Policy, machine: &Machine, part: &mut Report) {
-    for required in &policy.document.require {
+fn enforce_required(policy: &Policy, subject: &Subject, machine: &Machine, part: &mut Report) {
+    for required in policy.document.require.iter().filter(|it| subject.owes(*it.get_ref())) {
         let check = *required.get_ref();
         let Some(reason) = why_not_made(check, machine, &part.skipped) else { continue };
         let message = format!("the policy requires the check {check}, which was not made");

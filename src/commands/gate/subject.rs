@@ -81,6 +81,16 @@ impl<'a> Subject<'a> {
         }
     }
 
+    /// Whether `require` can ask this check of it. The rest of a wheel's wait for its installation.
+    pub(super) fn owes(&self, check: Check) -> bool {
+        match (self.kind, check) {
+            (Kind::Wheel(_), Check::Requirements | Check::DriverSymbols) => false,
+            // Bound against an environment, it still lists the system's symbols as left out.
+            (Kind::Wheel(wheel), Check::Symbols) => wheel.environment.is_none(),
+            _ => true,
+        }
+    }
+
     pub(super) fn open(&self, policy: &Policy, live: &System) -> Result<Opened> {
         Ok(match self.kind {
             Kind::Environment => Opened::Environment(Environment::read(live, Some(&self.path))?),

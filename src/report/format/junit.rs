@@ -59,8 +59,7 @@ fn suite(report: &Report, part: &Report) -> Suite {
         outcome: Outcome::Skipped(skipped.reason.clone()),
         text: String::new(),
     }));
-    let target = part.target.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
-    Suite { name: format!("{}{target}", part.subject), cases }
+    Suite { name: part.title(), cases }
 }
 
 fn case(report: &Report, finding: &Finding) -> Case {

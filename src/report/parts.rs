@@ -1,8 +1,11 @@
-//! A report's findings, each with what it is about and where it holds.
+//! A report on several subjects and targets, in which each thing is said once, with where it holds.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
+use itertools::Itertools;
+
+use super::words::{list, some};
 use super::{Finding, Location, Report};
 
 #[derive(Debug)]
@@ -15,6 +18,21 @@ pub struct Entry<'a> {
 }
 
 impl Report {
+    /// `parts` has a report on each subject for each target, in that order.
+    pub fn set_parts(&mut self, parts: Vec<Self>) {
+        for skipped in parts.iter().flat_map(|part| &part.skipped) {
+            let lacking = parts.iter().filter(|part| part.skipped.contains(skipped)).collect_vec();
+            let scope = scope_among(&lacking, &parts).map(|scope| format!(" ({scope})"));
+            self.skip(skipped.check, format!("{}{}", skipped.reason, scope.unwrap_or_default()));
+        }
+        self.parts = parts;
+    }
+
+    /// The subject, and the target if it has one.
+    pub fn title(&self) -> String {
+        [&self.subject].into_iter().chain(&self.target).join(" on ")
+    }
+
     /// The worst first. What is wrong with a subject on several targets is listed once.
     pub fn entries(&self) -> Vec<Entry<'_>> {
         let mut entries: Vec<Entry> = Vec::new();
@@ -39,7 +57,7 @@ impl Report {
 impl Entry<'_> {
     /// Such as `.venv on a100 and h100`, in a report that has several subjects or targets.
     pub fn scope(&self) -> Option<String> {
-        let targets = super::words::list(&self.targets);
+        let targets = list(&self.targets);
         (!targets.is_empty()).then(|| format!("{} on {targets}", self.owner.subject))
     }
 
@@ -49,6 +67,20 @@ impl Entry<'_> {
         let place = own.filter(|it| it.line.is_some()).or(self.owner.anchor.as_ref()).or(own);
         place.cloned().unwrap_or_else(|| Location { path: self.owner.subject.clone(), line: None })
     }
+}
+
+/// Names some of a report's parts in few words. All of them need none.
+fn scope_among(chosen: &[&Report], all: &[Report]) -> Option<String> {
+    let subjects = chosen.iter().map(|part| &part.subject).unique().collect_vec();
+    let targets = chosen.iter().flat_map(|part| &part.target).unique().collect_vec();
+    if subjects.len() * targets.len() != chosen.len() {
+        return Some(some(chosen.iter().map(|part| part.title()), 3));
+    }
+    let on_every_target = all.iter().flat_map(|part| &part.target).all(|it| targets.contains(&it));
+    let for_every_subject = all.iter().all(|part| subjects.contains(&&part.subject));
+    let subjects = (!for_every_subject).then(|| some(subjects, 3));
+    let targets = (!on_every_target).then(|| format!("on {}", list(targets)));
+    subjects.into_iter().chain(targets).reduce(|subjects, targets| format!("{subjects} {targets}"))
 }
 
 /// Everything that a finding says, so that no target's own evidence or fix is lost in a merge.
