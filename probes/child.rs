@@ -10,14 +10,13 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use wait_timeout::ChildExt;
 
 pub const ANSWER_FD: &str = "STACKCHECK_ANSWER_FD";
 
@@ -81,14 +80,26 @@ fn spawn(mut command: Command, answers: &File, stderr: &File) -> io::Result<Chil
 }
 
 fn wait(mut child: Child, limit: Duration) -> io::Result<Ending> {
-    let status = child.wait_timeout(limit);
+    let status = wait_up_to(&mut child, limit);
     // This fails when no process is left in the group, which is the usual case.
     let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
     if let Some(status) = status? {
         return Ok(status.into());
     }
-    child.wait_timeout(GRACE)?;
+    wait_up_to(&mut child, GRACE)?;
     Ok(Ending::Timeout { limit_ms: limit.as_millis() as u64 })
+}
+
+/// Polls, because a SIGCHLD handler would disturb a Python program that has one of its own.
+fn wait_up_to(child: &mut Child, limit: Duration) -> io::Result<Option<ExitStatus>> {
+    let start = Instant::now();
+    loop {
+        let status = child.try_wait()?;
+        if status.is_some() || start.elapsed() >= limit {
+            return Ok(status);
+        }
+        std::thread::sleep((start.elapsed() / 16).min(Duration::from_millis(20)));
+    }
 }
 
 fn tail(mut file: File, limit: u64) -> io::Result<String> {

@@ -14,6 +14,8 @@ use crate::torch::releases::Releases;
 
 /// Symbols shown in full. JSON has them all.
 const SHOWN: usize = 2;
+/// Longer signatures are shortened, and longer mangled names left to JSON.
+const WIDEST: usize = 140;
 
 #[derive(Debug)]
 pub struct Unbound {
@@ -56,37 +58,34 @@ pub fn describe(mut finding: Finding, symbols: &[Unbound], releases: Option<&Rel
     let exporters = releases.map(|it| it.exporters(&names.flatten().map(String::as_str).collect()));
     let exported_by = |name: &str| Some(releases?.describe(exporters.as_ref()?.get(name)?));
 
-    for symbol in symbols.iter().take(SHOWN) {
-        let wanted = readable(&symbol.name);
-        finding = finding.detail("needs", &wanted);
-        let history = exported_by(&symbol.name).map(|it| format!("torch {it} export it"));
-        let Some(miss) = &symbol.near_miss else {
-            let verdict = history.unwrap_or_else(|| "nothing of that name is exported".to_owned());
-            finding = finding
-                .detail("", verdict)
-                .details("mangled", (wanted != symbol.name).then(|| symbol.name.clone()));
-            continue;
+    let (changed, gone): (Vec<_>, Vec<_>) = symbols.iter().partition(|it| it.near_miss.is_some());
+    for (symbol, miss) in
+        changed.iter().filter_map(|it| Some((it, it.near_miss.as_ref()?))).take(SHOWN)
+    {
+        let history = exported_by(&symbol.name).map(|old| match exported_by(&miss.found) {
+            Some(new) => format!("torch {old} export the first, and {new} the second"),
+            None => format!("torch {old} export the first"),
+        });
+        let wanted = if miss.wanted_marks.len() > miss.found_marks.len() {
+            &miss.wanted_marks[..]
+        } else {
+            &[]
         };
-        let found = readable(&miss.found);
-        let removed = miss.wanted_marks.len() > miss.found_marks.len();
+        let mangled =
+            [symbol.name.clone(), miss.found.clone()].into_iter().filter(|it| it.len() <= WIDEST);
         finding = finding
-            .details("", removed.then(|| underline(&wanted, &miss.wanted_marks)))
-            .detail("found", &found)
-            .details(
-                "",
-                (!miss.found_marks.is_empty()).then(|| underline(&found, &miss.found_marks)),
-            )
+            .details("needs", marked(&readable(&symbol.name), &miss.wanted_marks, wanted))
+            .details("found", marked(&readable(&miss.found), &miss.found_marks, &miss.found_marks))
             .detail("", miss.changes.iter().join("; "))
-            .details(
-                "",
-                history.map(|old| match exported_by(&miss.found) {
-                    Some(new) => format!("{old}; the other form is in {new}"),
-                    None => old,
-                }),
-            )
-            .details("mangled", [symbol.name.clone(), miss.found.clone()]);
+            .details("", history)
+            .details("mangled", mangled);
     }
-    let rest = symbols.len().saturating_sub(SHOWN);
+    let rest = changed.len().saturating_sub(SHOWN);
+    let line = |symbol: &&Unbound| {
+        let name = marked(&readable(&symbol.name), &[], &[]).concat();
+        exported_by(&symbol.name)
+            .map_or(name.clone(), |releases| format!("{name}, which is in torch {releases}"))
+    };
     let files: BTreeSet<_> = symbols.iter().flat_map(|symbol| &symbol.files).collect();
     let as_json = |it: &Unbound| {
         json!({
@@ -104,13 +103,29 @@ pub fn describe(mut finding: Finding, symbols: &[Unbound], releases: Option<&Rel
         })
     };
     finding
-        .details("and", (rest > 0).then(|| count(rest, "more symbol")))
+        .details("and", (rest > 0).then(|| count(rest, "more changed symbol")))
+        .details("absent", gone.iter().map(line))
         .details("in", files.iter().map(|file| file.to_string()))
         .evidence("symbols", symbols.iter().map(as_json).collect_vec())
         .evidence("files", files)
 }
 
-fn underline(text: &str, marks: &[Range<usize>]) -> String {
-    let mark = |(at, _)| if marks.iter().any(|range| range.contains(&at)) { '^' } else { ' ' };
-    text.char_indices().map(mark).collect::<String>().trim_end().to_owned()
+/// A signature, and carets under `underlined`. A long one keeps only its name and `kept` parts.
+fn marked(text: &str, kept: &[Range<usize>], underlined: &[Range<usize>]) -> Vec<String> {
+    let within = |ranges: &[Range<usize>], at| ranges.iter().any(|range| range.contains(&at));
+    let name_end = text.find('(').filter(|_| text.len() > WIDEST).unwrap_or(text.len());
+    let is_shown = |at: usize| at <= name_end || at + 1 == text.len() || within(kept, at);
+    let (mut line, mut carets) = (String::new(), String::new());
+    for (shown, run) in &text.char_indices().chunk_by(|(at, _)| is_shown(*at)) {
+        if shown {
+            for (at, c) in run {
+                line.push(c);
+                carets.push(if within(underlined, at) { '^' } else { ' ' });
+            }
+        } else {
+            line += " ... ";
+            carets += "     ";
+        }
+    }
+    [line, carets.trim_end().to_owned()].into_iter().filter(|it| !it.is_empty()).collect()
 }

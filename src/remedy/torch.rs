@@ -7,7 +7,7 @@ use itertools::Itertools;
 use crate::matrix::{self, Need, PACKAGES, gpus, toolkits};
 use crate::python::requirements::Requirement;
 use crate::python::{Origin, Package};
-use crate::report::words::{count, list};
+use crate::report::words::list;
 use crate::report::{Fix, Install, Step};
 use crate::survey::{Status, Survey, Surveyed};
 use crate::target::Target;
@@ -72,7 +72,7 @@ impl<'a> Solver<'a> {
                 rule.need < Need::Required && matrix::matches(&rule.pattern, &it.file.relative)
             });
             matches!(it.status, Status::Loaded(_) | Status::Dependency)
-                && it.file.top_level() != "torch"
+                && !it.is_part_of_torch()
                 && !is_excused
         };
         let by_package =
@@ -404,7 +404,8 @@ impl<'a> Solver<'a> {
             |version: &str| Dotted::leading(version).map(|it| it.major() * 1000 + it.minor());
         let installed = self.survey.torch().and_then(|torch| series(&torch.version));
         let apart = installed.zip(series(&candidate.release.version)).map(|(a, b)| a.abs_diff(b));
-        let keeps_variant = candidate.variant() == self.installed_variant();
+        let is_cpu_only = self.survey.torch().is_some_and(|torch| torch.cuda.is_none());
+        let keeps_variant = is_cpu_only || candidate.variant() == self.installed_variant();
         let newest =
             (Reverse(candidate.release.number()), candidate.source, Reverse(candidate.cuda));
         (self.crosses_majors(candidate), !keeps_variant, !candidate.release.on_pypi, apart, newest)
@@ -460,8 +461,8 @@ pub fn for_binaries(name: &str, fit: &Fit, releases: &Releases) -> Option<Fix> {
 
 fn exports_all(name: &str, fit: &Fit, releases: &Releases) -> String {
     format!(
-        "all {} that {name} uses are in torch {}",
-        count(fit.symbols, "torch symbol"),
+        "every torch symbol that {name} uses ({}) is in torch {}",
+        fit.symbols,
         releases.describe(&fit.releases)
     )
 }

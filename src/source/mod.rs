@@ -23,6 +23,12 @@ pub use self::system::{System, Variables};
 /// The largest file that is read whole. A wheel's `RECORD` reaches a few megabytes.
 const WHOLE_FILE_LIMIT: u64 = 64 << 20;
 
+/// How many threads read files. On a server with hundreds of cores, starting one for each would
+/// take longer than the work.
+pub fn reader_threads() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(16)
+}
+
 #[derive(Debug)]
 pub enum Source {
     Live,

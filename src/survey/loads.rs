@@ -41,7 +41,7 @@ pub(super) fn load_all<'a>(context: &Context<'a>) -> Vec<Surveyed<'a>> {
                 && !is_covered()
         };
         objects.par_iter_mut().with_max_len(4).filter(|it| is_due(it)).for_each(|it| {
-            let after_torch = it.links_to_torch() || it.file.top_level() == "torch";
+            let after_torch = it.links_to_torch() || it.is_part_of_torch();
             it.status = Status::Loaded(context.load(it.file, after_torch));
         });
         covered.extend(

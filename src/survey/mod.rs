@@ -260,6 +260,10 @@ impl Surveyed<'_> {
             || self.object.as_ref().is_ok_and(|object| object.symbols.defines(&entry_point))
     }
 
+    pub fn is_part_of_torch(&self) -> bool {
+        self.file.top_level() == "torch" || self.owner.is_some_and(|owner| owner.name == "torch")
+    }
+
     pub fn links_to_torch(&self) -> bool {
         self.object.as_ref().is_ok_and(|object| torch::is_linked_by(object))
     }

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::context::{Context, are_siblings};
 use super::{Status, Surveyed};
+use crate::loader::Failure;
 use crate::matrix::{self, Need, PACKAGES, libraries};
 use crate::python::imports::Closure;
 use crate::python::{NativeFile, variants};
@@ -20,15 +21,30 @@ pub struct Weight {
     pub need: Need,
     pub confidence: Confidence,
     pub reason: String,
+    /// Its weight if it did fit torch, which is what its other faults are judged by.
+    pub apart_from_torch: Option<Box<Weight>>,
 }
 
 impl Weight {
     fn certain(need: Need, reason: impl Into<String>) -> Self {
-        Self { need, confidence: Confidence::Certain, reason: reason.into() }
+        Self {
+            need,
+            confidence: Confidence::Certain,
+            reason: reason.into(),
+            apart_from_torch: None,
+        }
     }
 
     fn likely(need: Need, reason: impl Into<String>) -> Self {
-        Self { need, confidence: Confidence::Likely, reason: reason.into() }
+        Self { need, confidence: Confidence::Likely, reason: reason.into(), apart_from_torch: None }
+    }
+
+    /// The weight of one of the file's failures.
+    pub fn of(&self, failure: &Failure) -> &Self {
+        match (failure, &self.apart_from_torch) {
+            (Failure::Library { name, .. }, Some(other)) if !is_of_torch_or_cuda(name) => other,
+            _ => self,
+        }
     }
 
     pub fn matters(&self) -> bool {
@@ -90,7 +106,14 @@ impl<'s, 'a> Scales<'s, 'a> {
             Some(variant) if is_twin(variant) || !object.is_module() || !self.is_imported(file) => {
                 Weight::certain(Need::Optional, format!("its variant {} fits", variant.name()))
             }
-            _ => self.by_what_it_links_to(object).unwrap_or_else(|| self.by_imports(object)),
+            _ => match self.by_what_it_links_to(object) {
+                Some(weight) => {
+                    let otherwise = || self.by_imports(object, lacks_only_torch_or_cuda).into();
+                    let lacks_more = !lacks_only_torch_or_cuda(object);
+                    Weight { apart_from_torch: lacks_more.then(otherwise), ..weight }
+                }
+                None => self.by_imports(object, |it| it.works() && !it.needs_numpy_1),
+            },
         }
     }
 
@@ -113,7 +136,7 @@ impl<'s, 'a> Scales<'s, 'a> {
             torch::is_library(name)
                 || libraries::cuda_library(name).is_some_and(|it| !it.keeps_suffix)
         };
-        let is_own_plug_in = object.file.top_level() == "torch";
+        let is_own_plug_in = object.is_part_of_torch();
         if load.missing_libraries().any(is_other_runtime)
             && (extends_torch || self.is_imported(object.file))
         {
@@ -133,7 +156,7 @@ impl<'s, 'a> Scales<'s, 'a> {
         }
     }
 
-    fn by_imports(&self, object: &Surveyed) -> Weight {
+    fn by_imports(&self, object: &Surveyed, works: fn(&Surveyed) -> bool) -> Weight {
         let file = object.file;
         let is_module =
             object.is_module() || (object.object.is_err() && !file.name().starts_with("lib"));
@@ -155,7 +178,7 @@ impl<'s, 'a> Scales<'s, 'a> {
             are_siblings(it.file, file) && !matches!(it.status, Status::Dependency)
         };
         let mut own = self.objects.iter().filter(is_own);
-        let nothing_works = !own.clone().any(|it| it.works() && !it.needs_numpy_1);
+        let nothing_works = !own.clone().any(works);
         let is_named = || self.top_level(file).mentions(file.stem());
         if nothing_works && (own.nth(1).is_some() && is_module || !is_module && is_named()) {
             return Weight::likely(Need::Required, "none of its package's native code works");
@@ -200,4 +223,12 @@ impl<'s, 'a> Scales<'s, 'a> {
             Arc::new(Closure::of(&self.context.loader.system.source, folder, module))
         }))
     }
+}
+
+fn lacks_only_torch_or_cuda(object: &Surveyed) -> bool {
+    object.load().is_some_and(|load| load.missing_libraries().all(is_of_torch_or_cuda))
+}
+
+fn is_of_torch_or_cuda(library: &str) -> bool {
+    torch::is_library(library) || libraries::cuda_library(library).is_some()
 }

@@ -150,3 +150,16 @@ fn a_torch_extension_that_lacks_a_library_matters_if_it_is_always_loaded() {
     install("ops = load('sox')\n");
     env.check().only("error", "missing-library");
 }
+
+#[test]
+fn a_wrong_torch_does_not_make_optional_libraries_matter() {
+    let env = Env::new();
+    env.torch("2.10.0+cu128", NEW).object("functorch/_C.so", extension("_C", NEW)).install();
+    let package =
+        env.package("p", "1").text("p/x.py", "x").object("p/core.so", extension("core", OLD));
+    package.object("p/sox.so", extension("sox", OLD).needs("libabsent.so")).install();
+    assert_eq!(
+        commands(env.check().only("error", "abi-mismatch"), 0),
+        ["pip install torch==2.9.1"]
+    );
+}

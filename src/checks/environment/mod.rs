@@ -17,7 +17,7 @@ mod torch_abi;
 
 use std::cell::OnceCell;
 
-use crate::loader::{Failure, Library, Load};
+use crate::loader::{Failure, Library, Load, Problem};
 use crate::remedy::torch::Solver;
 use crate::report::{Code, Confidence, Finding, Report};
 use crate::survey::{Survey, Surveyed, Weight};
@@ -67,18 +67,13 @@ struct Fault<'a> {
 }
 
 fn faults<'a>(survey: &'a Survey<'a>) -> Vec<Fault<'a>> {
-    let weighed =
-        survey.loads().filter_map(|(root, load)| Some((root, load, root.weight.as_ref()?)));
-    let of_load = |(root, load, weight): (_, &'a Load, _)| {
-        load.problems.iter().map(move |it| Fault {
-            root,
-            weight,
-            load,
-            object: it.object.as_deref(),
-            failure: &it.failure,
+    let of_load = |(root, load): (&'a Surveyed, &'a Load)| {
+        load.problems.iter().filter_map(move |Problem { object, failure }| {
+            let weight = root.weight.as_ref()?.of(failure);
+            Some(Fault { root, weight, load, object: object.as_deref(), failure })
         })
     };
-    weighed.filter(|(.., weight)| weight.matters()).flat_map(of_load).collect()
+    survey.loads().flat_map(of_load).filter(|fault| fault.weight.matters()).collect()
 }
 
 impl<'a> Case<'a> {

@@ -24,7 +24,7 @@ pub(super) fn kind_of(case: &Case, fault: &Fault) -> Option<Kind> {
     let Some(torch) = case.survey.torch() else {
         return fault.load.missing_libraries().any(torch::is_library).then_some(Kind::NoTorch);
     };
-    if fault.root.file.top_level() == "torch" {
+    if fault.root.is_part_of_torch() {
         return None;
     }
     if torch.cuda.is_none() && fault.load.missing_libraries().any(torch::is_cuda_library) {
@@ -85,7 +85,7 @@ fn finding(case: &Case, kind: Kind, faults: &[Fault]) -> Finding {
         (Kind::Release, Some(torch)) => {
             let built_for = match case.releases.describe(&fits) {
                 releases if releases.is_empty() => "another torch".to_owned(),
-                releases => format!("torch {}", releases.replace(" and 2", " or 2")),
+                releases => format!("torch {}", releases.replace(" and ", " or ")),
             };
             let message = format!(
                 "{subject} {was} built for {built_for}, but torch {} is installed",
