@@ -1,1 +1,176 @@
-//! Entry points for fuzzing.
+//! One entry point for each parser of ours. cargo-fuzz drives them from `fuzz/`, and the test
+//! below from seeded mutations. None may panic, hang or allocate without bound.
+
+use std::path::Path;
+
+use crate::elf::{self, Object, demangle, fatbin, near_miss, sections};
+use crate::loader::Platform;
+use crate::loader::cache::Cache;
+use crate::python::requirements::Markers;
+use crate::python::{Package, imports};
+use crate::source::{Blob, Source};
+use crate::torch::index::Index;
+use crate::torch::{Preloads, releases::Releases};
+use crate::{explain, lxc};
+
+pub type Parser = fn(&[u8]);
+
+pub const TARGETS: &[(&str, Parser)] = &[
+    ("elf_tables", elf_tables),
+    ("fatbin", fatbin),
+    ("loader_cache", loader_cache),
+    ("lxc_config", lxc_config),
+    ("package_metadata", package_metadata),
+    ("python_source", python_source),
+    ("symbols", symbols),
+    ("pasted_log", pasted_log),
+    ("torch_index", torch_index),
+];
+
+fn nowhere() -> Source {
+    Source::Archive(Default::default())
+}
+
+fn elf_tables(bytes: &[u8]) {
+    let blob = Blob::from_bytes(bytes);
+    let _ = (elf::relocated_symbols(&blob), sections::read(&blob, ".rodata"));
+    if let Ok(Object { symbols, .. }) = Object::read(&blob) {
+        symbols.imports().for_each(|import| _ = symbols.satisfies(&import));
+        symbols.exports().flat_map(str::from_utf8).for_each(|name| _ = symbols.defines(name));
+        symbols.required_versions().for_each(|need| _ = symbols.provides_version(need.name));
+    }
+}
+
+fn fatbin(bytes: &[u8]) {
+    let code = fatbin::in_range(&Blob::from_bytes(bytes), 0..bytes.len() as u64);
+    code.iter().flat_map(fatbin::prevailing).for_each(|code| _ = String::from(code));
+}
+
+fn loader_cache(bytes: &[u8]) {
+    Cache::parse(bytes, &Platform::detect(&nowhere(), None)).lookup("libc.so.6".as_ref());
+}
+
+fn lxc_config(bytes: &[u8]) {
+    lxc::Config::new(Path::new("/101.conf"), bytes.to_vec(), &nowhere()).is_unprivileged();
+}
+
+fn package_metadata(bytes: &[u8]) {
+    let markers = Markers::new("3.11.7".parse().ok(), elf::Machine::X86_64);
+    let package = Package::parse(Path::new("/site"), bytes, bytes).unwrap_or_default();
+    let requirements = package.requires.iter().filter_map(|line| markers.read(line, &[]));
+    requirements.for_each(|requirement| _ = requirement.allows(&package.version));
+}
+
+fn python_source(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let _ = (imports::unconditional_imports(&text, "a.b"), Preloads::scan(&text));
+}
+
+fn symbols(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let _ = demangle::root_name(bytes);
+    if let Some((wanted, found)) = text.split_once('\n') {
+        near_miss::closest(wanted, found.lines());
+    }
+}
+
+fn pasted_log(bytes: &[u8]) {
+    explain::term(&String::from_utf8_lossy(bytes), &Releases::default());
+}
+
+fn torch_index(bytes: &[u8]) {
+    let _ = Index::parse(bytes.to_vec().into())
+        .map(|index| (index.verify(), index.lookup(&["a"].into()).is_ok()));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A valid input for each target, in the same order.
+    fn seeds() -> Vec<Vec<u8>> {
+        let folder = tempfile::tempdir().unwrap();
+        let (source, library) = (folder.path().join("a.c"), folder.path().join("a.so"));
+        std::fs::write(&source, "int puts(); int f() { return puts(\"a\"); }").unwrap();
+        let mut cc = std::process::Command::new("cc");
+        cc.args([
+            "-shared",
+            "-fPIC",
+            "-s",
+            "-Wl,--default-symver,-z,noseparate-code,-z,norelro",
+            "-o",
+        ]);
+        assert!(cc.arg(&library).arg(source).status().unwrap().success());
+
+        let entry = [&[2, 0, 0, 0, 48][..], &[0; 23], &[90], &[0; 19]].concat();
+        let container =
+            [&[0x50, 0xED, 0x55, 0xBA, 1, 0, 16, 0, 96, 0, 0, 0, 0, 0, 0, 0][..], &entry, &entry]
+                .concat();
+        let cache = [
+            b"glibc-ld.so.cache1.1\x01",
+            &[0; 27][..],
+            &[3, 3, 0, 0, 72, 0, 0, 0, 72],
+            &[0; 15],
+            b"libc.so.6\0",
+        ];
+        let lxc = "arch: amd64\nlxc.include = /a\nlxc.cgroup2.devices.allow: c 195:* rwm\ndev0: /dev/x,mode=0666\n[snap]\n";
+        let metadata = "Name: a\nVersion: 1!2.0+x\nRequires-Dist: b[c] (>=1,!=2.*); python_version < '4' or extra=='d'\n\n\"a,b.so\",sha256=x,1\na/__init__.py,,0\n";
+        let python = "'''a\\''''\nfrom . import (a,\n b) # c\ntry:\n  import d\nexcept E:\n  raise\ndef _preload_cuda_(): f('a', 'lib.so') /proc/self/maps";
+        let log = "\x1b[1m[rank0]: undefined symbol: _ZN3c104cuda29c10_cuda_check_imp\nlementationEiPKcS2_ib\nlibx.so.1: cannot open shared object file cuInit returned 3";
+        vec![
+            std::fs::read(library).unwrap(),
+            container.repeat(2),
+            cache.concat(),
+            lxc.into(),
+            metadata.into(),
+            python.into(),
+            "_ZNK2at1A1fESt8optionalIiEPFviE\n_ZN2at1A1fERKSsi\n_ZThn8_N2at1A1fIiEEvT_".into(),
+            log.into(),
+            include_bytes!("../tests/fixtures/indexes/format-1.0.0.idx").into(),
+        ]
+    }
+
+    fn mutate(seed: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
+        let mut bytes = seed.to_vec();
+        for _ in 0..random.usize(1..5) {
+            let at = random.usize(..bytes.len());
+            let end = (at + random.usize(1..9)).min(bytes.len());
+            match random.u8(..8) {
+                0 => bytes.truncate(end),
+                1 => _ = bytes.splice(at..at, bytes[random.usize(..=at)..at].to_vec()),
+                2 | 3 => bytes[at..end].fill([0, 0xff, 0x7f][random.usize(..3)]),
+                _ => bytes[at] = random.u8(..),
+            }
+        }
+        bytes
+    }
+
+    /// `STACKCHECK_FUZZ_SEEDS` names a folder into which to write the seeds, for cargo-fuzz.
+    #[test]
+    fn no_parser_panics_on_mutated_input() {
+        for ((name, parse), seed) in itertools::zip_eq(TARGETS, seeds()) {
+            if let Some(folder) = std::env::var_os("STACKCHECK_FUZZ_SEEDS") {
+                std::fs::create_dir_all(Path::new(&folder).join(name)).unwrap();
+                std::fs::write(Path::new(&folder).join(name).join("seed"), &seed).unwrap();
+            }
+            let mut random = fastrand::Rng::with_seed(1);
+            for input in std::iter::repeat_with(|| mutate(&seed, &mut random)).take(1500) {
+                let survived = std::panic::catch_unwind(|| parse(&input)).is_ok();
+                assert!(survived, "{name} panics on b\"{}\"", input.escape_ascii());
+            }
+        }
+    }
+
+    /// Each file in `fuzz/finds/TARGET/` once broke that target.
+    #[test]
+    fn what_fuzzing_found_stays_mended() {
+        for (name, parse) in TARGETS {
+            for file in Source::Live
+                .children(Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/finds").join(name))
+            {
+                let input = std::fs::read(&file).unwrap();
+                assert!(std::panic::catch_unwind(|| parse(&input)).is_ok(), "{}", file.display());
+            }
+        }
+    }
+}

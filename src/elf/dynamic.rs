@@ -9,7 +9,7 @@ use goblin::elf::program_header::{PT_DYNAMIC, PT_INTERP, PT_LOAD};
 use goblin::elf::{Header, ProgramHeader, header};
 use scroll::Pread;
 
-use super::{CONTEXT, ElfError, read_header, read_table, string_at};
+use super::{CONTEXT, ElfError, read_header, string_at, table};
 use crate::source::Blob;
 
 /// Room for 65,536 entries, where real files have a few dozen.
@@ -67,7 +67,11 @@ impl<'a> Image<'a> {
     }
 
     pub fn bytes(&self, address: u64, len: u64) -> Result<Vec<u8>, ElfError> {
-        read_table(self.blob, self.offset_of(address)?, len)
+        Ok(self.table(address, len)?.read_all()?)
+    }
+
+    pub fn table(&self, address: u64, len: u64) -> Result<Blob, ElfError> {
+        table(self.blob, self.offset_of(address)?, len)
     }
 
     /// For a table whose length is known only by walking it.

@@ -1,6 +1,7 @@
 //! The GPU code in a library, from the headers in `.nv_fatbin`. No payload is read.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use scroll::{LE, Pread};
 
@@ -23,8 +24,11 @@ pub type GpuCode = BTreeMap<DeviceCode, usize>;
 
 pub fn read(blob: &Blob) -> Result<GpuCode, ElfError> {
     blob.expect_scattered_reads();
+    in_range(blob, sections::find(blob, ".nv_fatbin")?.unwrap_or_default())
+}
+
+pub fn in_range(blob: &Blob, section: Range<u64>) -> Result<GpuCode, ElfError> {
     let mut code = GpuCode::new();
-    let Some(section) = sections::find(blob, ".nv_fatbin")? else { return Ok(code) };
     let mut window = Window { blob, start: 0, bytes: Vec::new() };
     let mut position = section.start;
     while section.end.saturating_sub(position) >= CONTAINER_HEADER {

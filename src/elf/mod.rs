@@ -8,6 +8,7 @@ mod hash;
 pub mod near_miss;
 mod relocations;
 pub mod sections;
+mod strings;
 mod symbols;
 mod versions;
 
@@ -147,11 +148,11 @@ fn read_header(blob: &Blob) -> Result<Header, ElfError> {
     }
 }
 
-fn read_table(blob: &Blob, offset: u64, len: u64) -> Result<Vec<u8>, ElfError> {
+fn table(blob: &Blob, offset: u64, len: u64) -> Result<Blob, ElfError> {
     if len > TABLE_LIMIT {
         return Err(ElfError::Malformed("a table is larger than the limit of 1 GiB"));
     }
-    Ok(blob.read(offset, len)?)
+    Ok(blob.slice(offset, len)?)
 }
 
 /// The bytes from `offset` to the next NUL; none if `offset` lies outside the table.

@@ -6,18 +6,18 @@ use goblin::elf::SectionHeader;
 use goblin::elf::section_header::SHT_NOBITS;
 use scroll::Pread;
 
-use super::{CONTEXT, ElfError, read_header, read_table, string_at};
+use super::{CONTEXT, ElfError, read_header, string_at, table};
 use crate::source::Blob;
 
 /// Where the section's bytes lie in the file. A file may have no section headers at all.
 pub fn find(blob: &Blob, name: &str) -> Result<Option<Range<u64>>, ElfError> {
     let header = read_header(blob)?;
     let size = SectionHeader::size(CONTEXT);
-    let table = blob.read(header.e_shoff, u64::from(header.e_shnum) * size as u64)?;
+    let headers = blob.read(header.e_shoff, u64::from(header.e_shnum) * size as u64)?;
     let sections: Vec<SectionHeader> =
-        table.chunks_exact(size).flat_map(|bytes| bytes.pread_with(0, CONTEXT)).collect();
+        headers.chunks_exact(size).flat_map(|bytes| bytes.pread_with(0, CONTEXT)).collect();
     let Some(names) = sections.get(usize::from(header.e_shstrndx)) else { return Ok(None) };
-    let names = read_table(blob, names.sh_offset, names.sh_size)?;
+    let names = table(blob, names.sh_offset, names.sh_size)?.read_all()?;
     Ok(sections
         .iter()
         .find(|it| it.sh_type != SHT_NOBITS && string_at(&names, it.sh_name) == name.as_bytes())
@@ -26,7 +26,7 @@ pub fn find(blob: &Blob, name: &str) -> Result<Option<Range<u64>>, ElfError> {
 
 pub fn read(blob: &Blob, name: &str) -> Result<Vec<u8>, ElfError> {
     match find(blob, name)? {
-        Some(range) => read_table(blob, range.start, range.end - range.start),
+        Some(range) => Ok(table(blob, range.start, range.end - range.start)?.read_all()?),
         None => Ok(Vec::new()),
     }
 }

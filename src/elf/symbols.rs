@@ -11,12 +11,13 @@ use scroll::Pread;
 
 use super::dynamic::Image;
 use super::hash::{HashTable, gnu_hash};
+use super::strings::Strings;
 use super::versions::{self, Version};
-use super::{CONTEXT, ElfError, relocations, string_at};
+use super::{CONTEXT, ElfError, relocations};
 
 #[derive(Debug)]
 pub struct Symbols {
-    strings: Vec<u8>,
+    strings: Strings,
     entries: Vec<Entry>,
     /// The index and GNU hash of each undefined symbol.
     imports: Vec<(u32, u32)>,
@@ -70,7 +71,7 @@ impl<'a> Import<'a> {
 impl Symbols {
     pub(super) fn read(image: &Image) -> Result<Self, ElfError> {
         let required = |tag| image.value(tag).ok_or(ElfError::Malformed("no symbol table"));
-        let strings = image.bytes(required(DT_STRTAB)?, required(DT_STRSZ)?)?;
+        let strings = Strings::read(image.table(required(DT_STRTAB)?, required(DT_STRSZ)?)?)?;
         let hash_table = HashTable::read(image)?;
         let count = match hash_table.symbol_count() {
             Some(count) => count,
@@ -165,16 +166,16 @@ impl Symbols {
     }
 
     fn string(&self, offset: u32) -> &[u8] {
-        string_at(&self.strings, offset as usize)
+        self.strings.at(offset as usize)
     }
 
     pub(super) fn os_string(&self, offset: u64) -> OsString {
-        OsStr::from_bytes(string_at(&self.strings, offset as usize)).to_owned()
+        OsStr::from_bytes(self.strings.at(offset as usize)).to_owned()
     }
 }
 
-fn symbol_name<'a>(strings: &'a [u8], entry: &Entry) -> &'a [u8] {
-    string_at(strings, entry.name as usize)
+fn symbol_name<'a>(strings: &'a Strings, entry: &Entry) -> &'a [u8] {
+    strings.at(entry.name as usize)
 }
 
 fn role(symbol: &Sym) -> Role {

@@ -5,7 +5,8 @@ use crate::source::paths::{library_stem, library_version};
 
 /// Whether the driver supplies this library, so that no package or image should.
 pub fn is_driver_library(name: &str) -> bool {
-    LIBRARIES.driver.stems.iter().any(|stem| stem == library_stem(name))
+    let stem = library_stem(name);
+    LIBRARIES.driver.stems.iter().any(|known| known == stem)
 }
 
 pub fn is_driver_symbol(symbol: &str) -> bool {
@@ -14,7 +15,8 @@ pub fn is_driver_symbol(symbol: &str) -> bool {
 }
 
 pub fn cuda_library(name: &str) -> Option<&'static CudaLibrary> {
-    LIBRARIES.cuda.iter().find(|library| library.ships(name))
+    let stem = library_stem(name);
+    LIBRARIES.cuda.iter().find(|library| library.stems.iter().any(|known| known == stem))
 }
 
 pub fn cuda_library_of_symbol(symbol: &str) -> Option<&'static CudaLibrary> {
@@ -68,7 +70,7 @@ impl CudaLibrary {
     }
 
     pub fn ships(&self, name: &str) -> bool {
-        self.stems.iter().any(|stem| stem == library_stem(name))
+        cuda_library(name).is_some_and(|library| library.wheel == self.wheel)
     }
 }
 

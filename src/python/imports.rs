@@ -1,8 +1,10 @@
 //! Which of its own modules a package imports no matter what. This is a scan of lines, not a
 //! parser: it follows statements at the top level of a file, and errs towards "not always".
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+
+use memchr::memmem;
+use rustc_hash::FxHashSet;
 
 use crate::source::Source;
 
@@ -13,8 +15,8 @@ const MODULE_LIMIT: usize = 2000;
 #[derive(Debug, Default)]
 pub struct Closure {
     /// Those of other packages are listed, and not followed.
-    modules: BTreeSet<String>,
-    texts: Vec<String>,
+    modules: FxHashSet<String>,
+    texts: Vec<Vec<u8>>,
 }
 
 impl Closure {
@@ -22,24 +24,31 @@ impl Closure {
     pub fn of(source: &Source, package_folder: &Path, module: &str) -> Self {
         let top_level = module.split('.').next().unwrap_or(module);
         let mut closure = Self::default();
+        let mut plain_files = FxHashSet::default();
         let mut pending = vec![module.to_owned()];
-        while let Some(module) = pending.pop() {
-            if closure.texts.len() >= MODULE_LIMIT || !closure.modules.insert(module.clone()) {
-                continue;
-            }
-            let mut parts = module.split('.');
-            if parts.next() != Some(top_level) {
-                continue;
-            }
-            let path = package_folder.join(parts.collect::<PathBuf>());
+        while let Some(module) = pending.pop().filter(|_| closure.texts.len() < MODULE_LIMIT) {
             let parent = module.rsplit_once('.').map(|(parent, _)| parent);
-            let (text, package) = match source.read_text(path.join("__init__.py")) {
-                Ok(text) => (text, Some(module.as_str())),
-                Err(_) => (source.read_text(path.with_extension("py")).unwrap_or_default(), parent),
-            };
+            let mut parts = module.split('.');
+            let is_member = parent.is_some_and(|parent| plain_files.contains(parent));
+            if is_member
+                || !closure.modules.insert(module.clone())
+                || parts.next() != Some(top_level)
+            {
+                continue;
+            }
             pending.extend(parent.map(str::to_owned));
-            pending.extend(unconditional_imports(&text, package.unwrap_or_default()));
-            closure.texts.extend((!text.is_empty()).then_some(text));
+            let path = package_folder.join(parts.collect::<PathBuf>());
+            let (text, package) = match source.read(path.join("__init__.py")) {
+                Ok(text) => (text, Some(module.as_str())),
+                Err(_) => {
+                    let Ok(text) = source.read(path.with_extension("py")) else { continue };
+                    plain_files.insert(module.clone());
+                    (text, parent)
+                }
+            };
+            let head = String::from_utf8_lossy(up_to_last_import(&text));
+            pending.extend(unconditional_imports(&head, package.unwrap_or_default()));
+            closure.texts.push(text);
         }
         closure
     }
@@ -50,20 +59,33 @@ impl Closure {
 
     /// Whether these modules hold this text anywhere, as they would to open a library by name.
     pub fn mentions(&self, text: &str) -> bool {
-        self.texts.iter().any(|source| source.contains(text))
+        self.texts.iter().any(|source| memmem::find(source, text.as_bytes()).is_some())
     }
 
     /// Whether a statement that always runs, and is not a docstring, holds this word.
     pub fn always_names(&self, word: &str) -> bool {
-        let lines = self
-            .texts
-            .iter()
-            .filter(|text| text.contains(word))
-            .flat_map(|text| logical_lines(text));
-        let code = lines.filter(|(indent, line)| *indent == 0 && !line.starts_with(['"', '\'']));
-        code.flat_map(|(_, line)| line.split(|c: char| !c.is_alphanumeric() && c != '_'))
-            .any(|it| it == word)
+        let names_it = |text: &Vec<u8>| {
+            let text = String::from_utf8_lossy(text);
+            let code = logical_lines(&text)
+                .into_iter()
+                .filter(|(indent, line)| *indent == 0 && !line.starts_with(['"', '\'']));
+            code.flat_map(|(_, line)| line.split(|c: char| !c.is_alphanumeric() && c != '_'))
+                .any(|it| it == word)
+        };
+        self.texts.iter().filter(|text| memmem::find(text, word.as_bytes()).is_some()).any(names_it)
     }
+}
+
+/// Most of a file is definitions that come after all its imports, and need not be scanned.
+fn up_to_last_import(text: &[u8]) -> &[u8] {
+    let starts_with = |at: &usize, words: &[&str]| {
+        words.iter().any(|it| text[at + 1..].starts_with(it.as_bytes()))
+    };
+    let last = memchr::memrchr_iter(b'\n', text)
+        .find(|at| starts_with(at, &["import ", "from ", "try:"]))
+        .unwrap_or(0);
+    let mut later_lines = memchr::memchr_iter(b'\n', &text[last..]).map(|at| last + at);
+    &text[..later_lines.find(|at| starts_with(at, &["def ", "class "])).unwrap_or(text.len())]
 }
 
 /// Absolute names. `from a import b` gives `a` and `a.b`, since `b` may be a module.

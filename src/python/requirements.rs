@@ -49,7 +49,9 @@ impl Markers {
     /// `None` for a line that does not apply here, or that is not valid.
     pub fn read(&self, line: &str, extras: &[ExtraName]) -> Option<Requirement> {
         // Most lines belong to an extra, and parsing is the slow part.
-        if line.len() > LINE_LIMIT || (extras.is_empty() && line.contains("extra ==")) {
+        let is_for_extra = extras.is_empty() && line.contains("extra ==");
+        // PEP 508 is ASCII, and the parser panics on anything else.
+        if is_for_extra || line.len() > LINE_LIMIT || !line.is_ascii() {
             return None;
         }
         let parsed = <pep508_rs::Requirement>::from_str(line).ok()?;

@@ -37,14 +37,15 @@ impl Blob {
         Self { file: Arc::clone(file), start, len, whole: false }
     }
 
-    pub(super) fn slice(&self, offset: u64, len: u64) -> io::Result<Self> {
+    pub fn slice(&self, offset: u64, len: u64) -> io::Result<Self> {
         self.require(offset, len)?;
         Ok(Self::part_of(&self.file, self.start + offset, len))
     }
 
     #[cfg(any(test, fuzzing))]
     pub fn from_bytes(bytes: &[u8]) -> Self {
-        let file = tempfile::tempfile().expect("a temporary file can be made");
+        let file = rustix::fs::memfd_create("blob", rustix::fs::MemfdFlags::CLOEXEC);
+        let file = File::from(file.expect("a file can be made in memory"));
         file.write_all_at(bytes, 0).expect("a temporary file can be written");
         Self::part_of(&Arc::new(file), 0, bytes.len() as u64)
     }
@@ -65,6 +66,10 @@ impl Blob {
         let mut bytes = vec![0; len as usize];
         self.file.read_exact_at(&mut bytes, self.start + offset)?;
         Ok(bytes)
+    }
+
+    pub fn read_all(&self) -> io::Result<Vec<u8>> {
+        self.read(0, self.len)
     }
 
     /// Reads `len` bytes, or as many as there are.

@@ -97,6 +97,9 @@ impl Source {
 
     /// What `path` points at, if it is a symbolic link.
     pub fn read_link(&self, path: &Path) -> Option<PathBuf> {
+        if let Self::Live = self {
+            return fs::read_link(path).ok();
+        }
         let folder = self.canonicalize(path.parent()?).ok()?;
         self.link_target(&folder.join(path.file_name()?)).ok()?
     }

@@ -41,7 +41,10 @@ pub fn is_shared_object(name: &[u8]) -> bool {
 
 /// `libcudart.so.12` and `libcudart.so` both give `libcudart`.
 pub fn library_stem(name: &str) -> &str {
-    name.find(".so").map_or(name, |end| &name[..end])
+    let dots = name.match_indices('.');
+    dots.map(|(at, _)| name.split_at(at))
+        .find(|(_, rest)| rest.starts_with(".so"))
+        .map_or(name, |(stem, _)| stem)
 }
 
 /// `libcudart.so.12.8.90` gives `12.8.90`.

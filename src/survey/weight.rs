@@ -79,9 +79,8 @@ impl<'s, 'a> Scales<'s, 'a> {
 
     pub fn weigh(&self, object: &Surveyed) -> Weight {
         let file = object.file;
-        if let Some(rule) =
-            PACKAGES.files.iter().find(|it| matrix::matches(&it.pattern, &file.relative))
-        {
+        let rule = PACKAGES.files.iter().find(|it| matrix::matches(&it.pattern, &file.relative));
+        if let Some(rule) = rule.filter(|_| !is_foreign(object)) {
             return Weight::certain(rule.need, &rule.reason);
         }
         let torch = self.context.startup.torch.as_ref();
@@ -147,7 +146,7 @@ impl<'s, 'a> Scales<'s, 'a> {
         } else if extends_torch && load.missing_symbols().any(|it| torch::owns(it.name.as_bytes()))
         {
             Some(Weight::certain(Need::Required, "it links to torch and cannot bind to it"))
-        } else if extends_torch && is_own_plug_in && object.fails() {
+        } else if extends_torch && is_own_plug_in && load.missing_libraries().next().is_some() {
             Some(Weight::certain(Need::Feature, "torch loads it on first use"))
         } else if extends_torch && load.missing_libraries().any(is_of_cuda) {
             Some(Weight::certain(Need::Required, "it extends torch and lacks a CUDA library"))
@@ -156,14 +155,16 @@ impl<'s, 'a> Scales<'s, 'a> {
         }
     }
 
+    /// `works` says which of the package's other files count as working.
     fn by_imports(&self, object: &Surveyed, works: fn(&Surveyed) -> bool) -> Weight {
         let file = object.file;
         let is_module =
             object.is_module() || (object.object.is_err() && !file.name().starts_with("lib"));
-        let is_foreign = |it: &Surveyed| matches!(it.status, Status::Foreign(_));
-        let has_native_sibling =
-            || self.objects.iter().any(|it| are_siblings(it.file, file) && !is_foreign(it));
-        if !file.relative.contains('/') && is_foreign(object) && has_native_sibling() {
+        let own = self
+            .objects
+            .iter()
+            .filter(|it| are_siblings(it.file, file) && !matches!(it.status, Status::Dependency));
+        if !file.relative.contains('/') && is_foreign(object) && !own.clone().all(is_foreign) {
             return Weight::likely(Need::Optional, "it is a stray beside modules for this Python");
         }
         if is_module && self.is_imported(file) {
@@ -172,30 +173,23 @@ impl<'s, 'a> Scales<'s, 'a> {
                 format!("`import {}` always loads it", file.top_level()),
             );
         }
-        // What is for another platform is judged only by whether an import would miss it.
-        let is_stray = matches!(object.status, Status::Foreign(_) | Status::Unusable) && !is_module;
-        let is_own = |it: &&Surveyed| {
-            are_siblings(it.file, file) && !matches!(it.status, Status::Dependency)
-        };
-        let mut own = self.objects.iter().filter(is_own);
-        let nothing_works = !own.clone().any(works);
-        let is_named = || self.top_level(file).mentions(file.stem());
-        if nothing_works && (own.nth(1).is_some() && is_module || !is_module && is_named()) {
+
+        let family = variants::family(&file.relative);
+        let (variants, others): (Vec<_>, Vec<_>) =
+            own.partition(|it| variants::family(&it.file.relative) == family);
+        let nothing_works = !variants.iter().chain(&others).any(|it| works(it));
+        let stem = file.stem().trim_end_matches(|c: char| c.is_ascii_digit());
+        let is_named = || self.top_level(file).mentions(stem);
+        let extends_torch =
+            object.links_to_torch() && object.fails() && self.context.startup.torch.is_some();
+        if nothing_works && if is_module { !others.is_empty() } else { is_named() } {
             return Weight::likely(Need::Required, "none of its package's native code works");
         }
-        if object.links_to_torch()
-            && object.fails()
-            && !is_stray
-            && self.context.startup.torch.is_some()
-            && self.top_level(file).always_names(file.stem())
-        {
+        if extends_torch && self.top_level(file).always_names(file.stem()) {
             return Weight::likely(
                 Need::Required,
                 format!("it extends torch, and `import {}` names it", file.top_level()),
             );
-        }
-        if nothing_works && !is_stray {
-            return Weight::likely(Need::Feature, "none of its package's native code works");
         }
         let module = file.module();
         let package = module.rsplit_once('.').map(|(package, _)| package).filter(|_| is_module);
@@ -203,6 +197,23 @@ impl<'s, 'a> Scales<'s, 'a> {
             package.filter(|package| self.closure(file, package).imports(&module))
         {
             return Weight::certain(Need::Feature, format!("`import {package}` always loads it"));
+        }
+        // Where no variant fits, one speaks for all.
+        let speaks = variants.last().is_some_and(|last| last.file.path == file.path)
+            && (is_module || object.load().is_some());
+        if speaks && nothing_works {
+            return Weight::likely(Need::Feature, "none of its package's native code works");
+        }
+        if speaks
+            && variants.len() > 1
+            && !is_module
+            && !variants.iter().any(|it| works(it))
+            && is_named()
+        {
+            return Weight::likely(
+                Need::Feature,
+                "its package looks for a variant that fits, and none does",
+            );
         }
         Weight::likely(Need::Optional, "its package does not always load it")
     }
@@ -231,4 +242,8 @@ fn lacks_only_torch_or_cuda(object: &Surveyed) -> bool {
 
 fn is_of_torch_or_cuda(library: &str) -> bool {
     torch::is_library(library) || libraries::cuda_library(library).is_some()
+}
+
+fn is_foreign(object: &Surveyed) -> bool {
+    matches!(object.status, Status::Foreign(_))
 }

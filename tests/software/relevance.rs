@@ -163,3 +163,34 @@ fn a_wrong_torch_does_not_make_optional_libraries_matter() {
         ["pip install torch==2.9.1"]
     );
 }
+
+#[test]
+fn a_family_with_no_fitting_member_is_one_warning() {
+    let env = Env::new();
+    let package = env.package("mpi", "1").text("mpi/__init__.py", "x");
+    package
+        .object("mpi/MPI.a.so", module("MPI").needs("liba.so"))
+        .object("mpi/MPI.b.so", module("MPI").needs("libb.so"))
+        .install();
+    env.check().only("warning", "missing-library");
+
+    let env = Env::new();
+    let package = env
+        .package("p", "1")
+        .with_module(module("ops"))
+        .text("p/__init__.py", "def f(n): load(f'libcodec{n}')");
+    package
+        .object("p/libcodec4.so", object().needs("libav.so.4"))
+        .object("p/libcodec5.so", object().needs("libav.so.5"))
+        .install();
+    assert_mentions(&env.check().only("warning", "missing-library")["message"], &["libav.so.5 is"]);
+}
+
+#[test]
+fn torchs_own_optional_modules_may_get_their_symbols_later() {
+    let env = Env::new();
+    env.torch("2.16.0+cu132", NEW)
+        .object("torch/_ep.so", extension("_ep", "ncclEpDispatch"))
+        .install();
+    env.check().assert_clean();
+}

@@ -1,0 +1,13 @@
+//! One program for all the targets, which `STACKCHECK_FUZZ_TARGET` chooses from. See `scripts/fuzz`.
+#![no_main]
+
+use std::sync::LazyLock;
+
+use stackcheck::fuzzing::TARGETS;
+
+static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| {
+    let name = std::env::var("STACKCHECK_FUZZ_TARGET").expect("STACKCHECK_FUZZ_TARGET is set");
+    TARGETS.iter().find(|(known, _)| *known == name).expect("it names a target").1
+});
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| TARGET(bytes));

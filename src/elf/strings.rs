@@ -1,0 +1,70 @@
+//! The dynamic string table. A large one is read a page at a time, as it is used: cuSPARSELt's
+//! holds 25 MB, of which a load needs a few hundred names.
+
+use std::sync::OnceLock;
+
+use super::{ElfError, string_at};
+use crate::source::Blob;
+
+/// A smaller table is read at once, so that its file need not stay open.
+const PAGED_FROM: u64 = 2 << 20;
+const PAGE: usize = 16 << 10;
+/// How far a page reads on, to finish the string that crosses its end. Longer names are cut.
+const OVERRUNS: [usize; 3] = [1 << 10, 16 << 10, 256 << 10];
+
+#[derive(Debug)]
+pub(super) enum Strings {
+    Whole(Vec<u8>),
+    Paged { table: Blob, pages: Vec<OnceLock<Vec<u8>>> },
+}
+
+impl Strings {
+    pub fn read(table: Blob) -> Result<Self, ElfError> {
+        if table.len() < PAGED_FROM {
+            return Ok(Self::Whole(table.read_all()?));
+        }
+        let pages = (0..table.len()).step_by(PAGE).map(|_| OnceLock::new()).collect();
+        Ok(Self::Paged { table, pages })
+    }
+
+    /// Empty if `offset` lies outside the table, or the file has since been cut short.
+    pub fn at(&self, offset: usize) -> &[u8] {
+        match self {
+            Self::Whole(bytes) => string_at(bytes, offset),
+            Self::Paged { table, pages } => {
+                let Some(page) = pages.get(offset / PAGE) else { return &[] };
+                string_at(page.get_or_init(|| read_page(table, offset / PAGE)), offset % PAGE)
+            }
+        }
+    }
+}
+
+fn read_page(table: &Blob, number: usize) -> Vec<u8> {
+    let mut page = Vec::new();
+    for overrun in OVERRUNS {
+        page =
+            table.read_up_to((number * PAGE) as u64, (PAGE + overrun) as u64).unwrap_or_default();
+        if page.get(PAGE..).is_none_or(|beyond| beyond.contains(&0)) {
+            break;
+        }
+    }
+    page
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_cross_a_page_are_whole() {
+        let names: Vec<_> = (1..2200).map(|len| vec![b'a' + (len % 26) as u8; len]).collect();
+        let strings = Strings::read(Blob::from_bytes(&names.join(&0))).unwrap();
+        assert!(matches!(strings, Strings::Paged { .. }));
+        let mut offset = 0;
+        for name in &names {
+            assert_eq!(strings.at(offset), name);
+            offset += name.len() + 1;
+        }
+        assert_eq!(strings.at(usize::MAX), b"");
+    }
+}
