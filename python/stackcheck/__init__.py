@@ -1,0 +1,151 @@
+"""Finds why a CUDA stack does not work, and the command that mends it.
+
+    import stackcheck
+    stackcheck.check_env().raise_for_errors()
+
+Keyword arguments are the command line's options; `stackcheck COMMAND --help` describes them.
+A check releases the GIL, and neither imports torch nor initialises CUDA in this process.
+Input that cannot be read raises `OSError`, and input that makes no sense raises `ValueError`.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Literal, Union
+
+from stackcheck import _native
+from stackcheck._command import find_command
+from stackcheck._report import CheckFailed, Finding, Fix, Report
+
+__all__ = [
+    "CheckFailed",
+    "Finding",
+    "Fix",
+    "Report",
+    "check_abi",
+    "check_env",
+    "check_host",
+    "check_image",
+    "explain",
+    "resolve_library",
+]
+__version__: str = _native.__version__
+
+_Path = Union[str, "os.PathLike[str]"]
+_Paths = Union[_Path, Sequence[_Path]]
+_Words = Union[str, Sequence[str]]
+_FailOn = Literal["error", "warning"]
+
+
+def check_env(
+    path: _Path | None = None,
+    *,
+    no_host: bool = False,
+    gpu: _Words = (),
+    driver: str | None = None,
+    target: _Path | None = None,
+    expect_gpus: int | None = None,
+    root: _Path | None = None,
+    import_: bool | _Words = False,
+    timeout: int | None = None,
+    matrix: _Paths = (),
+    ignore: _Words = (),
+    policy: _Path | None = None,
+    no_policy: bool = False,
+    fail_on: _FailOn = "error",
+    verbose: bool = False,
+) -> Report:
+    """Does this environment work here, or on a stated target? By default, the running one.
+
+    `import_` confirms the verdict in a child process: `True`, or the modules to import.
+    """
+    return _run("env", [sys.executable if path is None and root is None else path], locals())
+
+
+def check_abi(
+    consumer: _Path,
+    *providers: _Path,
+    matrix: _Paths = (),
+    fail_on: _FailOn = "error",
+    verbose: bool = False,
+) -> Report:
+    """Does a library, folder, wheel or environment link against the providers?
+
+    With none, `report.to_dict()["facts"]["needs"]` says what the consumer needs.
+    """
+    return _run("abi", [consumer, *providers], locals())
+
+
+def check_host(
+    *,
+    expect_gpus: int | None = None,
+    launch: bool = False,
+    timeout: int | None = None,
+    root: _Path | None = None,
+    target: _Path | None = None,
+    fail_on: _FailOn = "error",
+    verbose: bool = False,
+) -> Report:
+    """Does CUDA initialise on this machine, and if not, why?"""
+    return _run("host", [], locals())
+
+
+def check_image(
+    path: _Path,
+    *,
+    env: _Paths = (),
+    tag: str | None = None,
+    platform: str | None = None,
+    gpu: _Words = (),
+    driver: str | None = None,
+    target: _Path | None = None,
+    expect_gpus: int | None = None,
+    matrix: _Paths = (),
+    ignore: _Words = (),
+    policy: _Path | None = None,
+    no_policy: bool = False,
+    fail_on: _FailOn = "error",
+    verbose: bool = False,
+) -> Report:
+    """Checks the environments in a saved container image, without running it."""
+    return _run("image", [path], locals())
+
+
+def resolve_library(
+    name: str,
+    *,
+    env: _Path | None = None,
+    from_: _Path | None = None,
+    root: _Path | None = None,
+    verbose: bool = False,
+) -> Report:
+    """Which file does the loader pick? It is `report.to_dict()["facts"]["winner"]`."""
+    return _run("lib", [name], locals())
+
+
+def explain(what: str | int, *, matrix: _Paths = ()) -> Report:
+    """Explains a finding code, a CUDA or NVML code, a symbol or a traceback. Print the result."""
+    return _run("explain", [str(what)], locals())
+
+
+def _run(command: str, positionals: list[_Path | None], parameters: dict[str, object]) -> Report:
+    fail_on, verbose = parameters.get("fail_on", "error"), bool(parameters.get("verbose"))
+    if fail_on not in ("error", "warning"):
+        raise ValueError(f"fail_on is 'error' or 'warning', not {fail_on!r}")
+    not_options = ("path", "consumer", "providers", "name", "what", "fail_on", "verbose")
+    arguments = [command]
+    for name, value in parameters.items():
+        if name not in not_options:
+            arguments += _option("--" + name.rstrip("_").replace("_", "-"), value)
+    arguments += ["--", *(os.fspath(word) for word in positionals if word is not None)]
+    return Report(*_native.run(arguments, find_command(), fail_on == "warning", verbose))
+
+
+def _option(flag: str, value: object) -> list[str]:
+    if value is None or isinstance(value, bool):
+        return [flag] if value else []
+    if isinstance(value, Sequence) and not isinstance(value, (str, bytes)):
+        return [word for item in value for word in _option(flag, item)]
+    return [f"{flag}={os.fsdecode(value) if isinstance(value, (os.PathLike, bytes)) else value}"]

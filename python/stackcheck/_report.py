@@ -1,0 +1,80 @@
+"""A report and its parts, as the JSON format has them."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Fix:
+    """One way to mend a finding. `commands` can be pasted into a shell."""
+
+    summary: str
+    commands: list[str]
+    steps: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that is wrong, or worth knowing. `explain(finding.code)` describes its kind."""
+
+    code: str
+    severity: Literal["error", "warning", "note"]
+    confidence: Literal["certain", "likely"]
+    message: str
+    package: str | None
+    evidence: dict[str, Any]
+    fixes: list[Fix]
+    waiver: str | None
+
+    def __str__(self) -> str:
+        return f"{self.severity}[{self.code}]: {self.message}"
+
+
+class Report:
+    """The result of a check. `str(report)` is the text that the command prints."""
+
+    def __init__(self, document: str, text: str) -> None:
+        self._document, self._text = document, text
+        data = self.to_dict()
+        self.ok: bool = data["verdict"] == "pass"
+        """Whether the check passed. What it could not look at is in `skipped`."""
+        self.findings: list[Finding] = [_finding(entry) for entry in data["findings"]]
+        """The worst first."""
+        self.skipped: list[dict[str, str]] = data["skipped"]
+        """Each check that was left out, with its reason."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """A new copy of what `--format json` prints."""
+        data: dict[str, Any] = json.loads(self._document)
+        return data
+
+    def raise_for_errors(self) -> None:
+        """Raises `CheckFailed` unless the check passed."""
+        if not self.ok:
+            raise CheckFailed(self)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __repr__(self) -> str:
+        return f"<stackcheck.Report ok={self.ok} findings={[it.code for it in self.findings]}>"
+
+
+class CheckFailed(RuntimeError):
+    """A finding failed the check. The message is the whole report, fixes included."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+
+
+def _finding(entry: dict[str, Any]) -> Finding:
+    fixes = [Fix(fix["summary"], fix["commands"], fix["steps"]) for fix in entry["fixes"]]
+    plain = ("code", "severity", "confidence", "message", "package", "evidence", "waiver")
+    return Finding(fixes=fixes, **{name: entry[name] for name in plain})
