@@ -81,6 +81,7 @@ fn code_enum(pages: &BTreeMap<String, schema::Page<String>>) -> Result<String> {
     }
     Ok(format!(
         "#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[allow(clippy::enum_variant_names)]
         pub enum Code {{ {variants} }}
         static CODES: &[(Code, &str, Page<&str>)] = &[{rows}];"
     ))

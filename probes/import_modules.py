@@ -1,4 +1,4 @@
-"""Imports the named modules and reports each step as a line of JSON. Runs on Python 3.7 and later."""
+"""Imports the named modules and reports each step as a line of JSON. Runs on Python 3.7 on."""
 
 import sys
 

@@ -6,9 +6,10 @@ use std::path::Path;
 use crate::elf::{self, Object, demangle, fatbin, near_miss, sections};
 use crate::loader::Platform;
 use crate::loader::cache::Cache;
+use crate::policy::Policy;
 use crate::python::requirements::Markers;
-use crate::python::{Package, imports};
-use crate::source::{Blob, Source};
+use crate::python::{Package, imports, native};
+use crate::source::{self, Blob, Source};
 use crate::torch::index::Index;
 use crate::torch::{Preloads, releases::Releases};
 use crate::{explain, lxc};
@@ -25,6 +26,9 @@ pub const TARGETS: &[(&str, Parser)] = &[
     ("symbols", symbols),
     ("pasted_log", pasted_log),
     ("torch_index", torch_index),
+    ("image_layer", image_layer),
+    ("policy", policy),
+    ("wheel", wheel),
 ];
 
 fn nowhere() -> Source {
@@ -83,6 +87,21 @@ fn torch_index(bytes: &[u8]) {
         .map(|index| (index.verify(), index.lookup(&["a"].into()).is_ok()));
 }
 
+/// The layer is laid over itself, so that its whiteouts and links have something to act on.
+fn image_layer(bytes: &[u8]) {
+    if let Ok(tree) = source::image::from_layers(&[bytes, bytes]) {
+        native::walk_folder(&tree, Path::new("/")).found.iter().for_each(|it| drop(tree.read(it)));
+    }
+}
+
+fn policy(bytes: &[u8]) {
+    let _ = Policy::parse(Path::new("stackcheck.toml"), &String::from_utf8_lossy(bytes));
+}
+
+fn wheel(bytes: &[u8]) {
+    let _ = source::wheel::unpack(&Blob::from_bytes(bytes), Path::new("a.whl"));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -127,7 +146,32 @@ mod tests {
             "_ZNK2at1A1fESt8optionalIiEPFviE\n_ZN2at1A1fERKSsi\n_ZThn8_N2at1A1fIiEEvT_".into(),
             log.into(),
             include_bytes!("../tests/fixtures/indexes/format-1.0.0.idx").into(),
+            layer(),
+            "environments = [\"a\"]\n[[waivers]]\ncode = \"abi-mismatch\"\nreason = \"b\"\nexpires = 2030-01-01\n".into(),
+            zipped(),
         ]
+    }
+
+    fn layer() -> Vec<u8> {
+        let mut layer = tar::Builder::new(Vec::new());
+        let mut header = tar::Header::new_gnu();
+        for name in ["a/b.so", "a/.wh..wh..opq", "c/.wh.d"] {
+            header.set_size(4);
+            layer.append_data(&mut header, name, &b"\x7fELF"[..]).unwrap();
+        }
+        for (kind, name) in [(tar::EntryType::Symlink, "c/e.so"), (tar::EntryType::Link, "f.so")] {
+            header.set_entry_type(kind);
+            header.set_size(0);
+            layer.append_link(&mut header, name, "a/b.so").unwrap();
+        }
+        layer.into_inner().unwrap()
+    }
+
+    fn zipped() -> Vec<u8> {
+        let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+        zip.start_file("a.data/platlib/a.so", zip::write::SimpleFileOptions::default()).unwrap();
+        std::io::Write::write_all(&mut zip, &[7; 200]).unwrap();
+        zip.finish().unwrap().into_inner()
     }
 
     fn mutate(seed: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {

@@ -187,6 +187,19 @@ fn fixes(diagnosis: &Diagnosis, group: &[&Missing], supply: &Supply) -> Vec<Fix>
                 .chain(put_on_path(folder, first.whereabouts.copies[0].is_private))
                 .collect()
         }
+        Diagnosis::OtherMajor(_) if paths::library_version(first.name).is_none() => {
+            let real = &first.whereabouts.other_versions[0];
+            let link = Step::run([
+                OsStr::new("ln"),
+                "-s".as_ref(),
+                real.as_ref(),
+                real.with_file_name(first.name).as_ref(),
+            ]);
+            vec![Fix::new(
+                "ask for the name with its version, or add the link that only development packages have",
+                [link],
+            )]
+        }
         Diagnosis::OtherMajor(_) | Diagnosis::Absent(_) => vec![install()],
     }
 }
@@ -285,7 +298,9 @@ fn wheel_folder(name: &str, supply: &Supply) -> Option<PathBuf> {
 
 /// `libcudart.so.12.8.90` is of the same major as `libcudart.so.12`.
 fn is_same_major(path: &Path, name: &str) -> bool {
-    paths::file_name(path).strip_prefix(name).is_some_and(|rest| rest.starts_with('.'))
+    let is_longer =
+        paths::file_name(path).strip_prefix(name).is_some_and(|rest| rest.starts_with('.'));
+    is_longer && paths::library_version(name).is_some()
 }
 
 fn as_json(missing: &Missing) -> Value {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -10,10 +11,10 @@ use super::side::Side;
 use crate::checks::binaries::{self, Binary, Consumer, Linkage, needs};
 use crate::elf::{ElfError, Import, fatbin};
 use crate::error::{Error, Result};
-use crate::loader::MissingSymbol;
+use crate::loader::{Library, Loader, MissingSymbol, Process};
 use crate::report::shell::Shell;
 use crate::report::{Code, Finding, Fix, Report};
-use crate::source::paths;
+use crate::source::{System, paths};
 use crate::torch::releases::Releases;
 
 #[derive(Debug, Default, clap::Args)]
@@ -48,10 +49,16 @@ pub fn run(options: &Options) -> Result<Report> {
         needs::describe(&own, &gpu_code, &releases, &mut report);
     } else {
         let given = read_linked(&own, &providers, &mut report);
+        let live = System::open(None)?;
+        let loader = Loader::new(&live, None);
+        let c_library = Process::start(&loader, None).1.group;
         let linkage = Linkage {
             title: consumer.title(),
             package: consumer.package(),
-            consumers: own.par_iter().map(|binary| bind(binary, &own, &given, &consumer)).collect(),
+            consumers: own
+                .par_iter()
+                .map(|binary| bind(binary, &own, &given, &consumer, &c_library))
+                .collect(),
             providers: &given,
             provider_title: providers.iter().map(Side::title).join(", "),
             torch: providers.iter().find_map(Side::torch),
@@ -116,11 +123,13 @@ fn read_linked(consumers: &[Binary], providers: &[Side], report: &mut Report) ->
     }
 }
 
+/// `c_library` is this machine's, and only tells whose a symbol is: many modules do not link to libm.
 fn bind<'a>(
     binary: &'a Binary,
     own: &'a [Binary],
     given: &'a [Binary],
     side: &Side,
+    c_library: &[Arc<Library>],
 ) -> Consumer<'a> {
     let siblings = own
         .iter()
@@ -129,10 +138,10 @@ fn bind<'a>(
     let is_bound = |import: &Import| scope.iter().any(|it| it.object.symbols.satisfies(import));
     let (bound, unbound): (Vec<_>, Vec<_>) =
         binary.object.symbols.imports().filter(|it| !it.weak).partition(is_bound);
-    Consumer {
-        binary,
-        bound: bound.len(),
-        unbound: MissingSymbol::among(unbound, &binary.path, &side.system.source),
-        scope,
+    let mut unbound = MissingSymbol::among(unbound, &binary.path, &side.system.source);
+    for symbol in unbound.iter_mut().filter(|symbol| symbol.library.is_none()) {
+        let owner = c_library.iter().find(|library| library.object.symbols.defines(&symbol.name));
+        symbol.library = owner.map(|library| library.name());
     }
+    Consumer { binary, bound: bound.len(), unbound, scope }
 }

@@ -39,8 +39,15 @@ pub fn run(options: &Options) -> Result<Report> {
     let system = System::open(options.root.as_deref())?;
     let name = options.name.as_str();
     let from = options.from.as_deref().map(|file| system.locate(file));
-    let environment =
-        options.env.as_deref().map(|path| Environment::read(&system, Some(path))).transpose()?;
+    // A file in a package is loaded by that package's Python.
+    let site =
+        from.iter().flat_map(|file| file.ancestors()).find(|it| it.ends_with("site-packages"));
+    let environment = options
+        .env
+        .as_deref()
+        .or(site)
+        .map(|path| Environment::read(&system, Some(path)))
+        .transpose()?;
     let loader = match &environment {
         Some(environment) => loader_for(&system, environment)?,
         None => Loader::for_program(&system, from.as_deref()),

@@ -16,7 +16,8 @@ const MOST_OF_A_KIND: usize = 10;
 const MOST_PIECES: usize = 40;
 
 /// Messages that name no symbol or code, without their white space, and the finding behind each.
-const PHRASES: [(&str, Code); 11] = [
+const PHRASES: [(&str, Code); 12] = [
+    ("numpy.core.multiarrayfailedtoimport", Code::NumpyAbi),
     ("numpy.dtypesizechanged", Code::NumpyAbi),
     ("compiledusingNumPy1.x", Code::NumpyAbi),
     ("_ARRAY_APInotfound", Code::NumpyAbi),

@@ -44,7 +44,7 @@ pub fn shared_wheel_major(package: &str) -> Option<u32> {
 }
 
 pub fn system_library(name: &str) -> Option<&'static SystemLibrary> {
-    LIBRARIES.system.iter().find(|library| library.name == name)
+    LIBRARIES.system.iter().find(|library| super::matches(&library.name, name))
 }
 
 /// The prefix must end where a word of the name does: `cu` fits `cuInit`, and not `cudaFree`.

@@ -233,7 +233,8 @@ fn library_folders(source: &Source, prefix: &Path) -> impl Iterator<Item = PathB
 }
 
 fn is_python_name(path: &Path) -> bool {
-    paths::file_name(path).contains("python")
+    let name = paths::file_name(path);
+    name.contains("python") && !paths::is_shared_object(name.as_bytes())
 }
 
 fn version_in_name(path: &Path) -> Option<Dotted> {

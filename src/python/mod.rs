@@ -13,7 +13,7 @@ pub mod variants;
 use std::path::{Path, PathBuf};
 
 pub use self::conda::CondaPackage;
-pub use self::locate::{Installation, Interpreter, every_installation};
+pub use self::locate::{Installation, every_installation};
 pub use self::native::NativeFile;
 pub use self::package::{Origin, Package, Packages};
 use crate::error::Result;
@@ -25,6 +25,8 @@ pub struct Environment {
     pub installation: Installation,
     /// The folders that are searched for imports, in order, without the standard library.
     pub import_path: Vec<PathBuf>,
+    /// The entries of `PYTHONPATH`, made absolute.
+    pub python_path: Vec<PathBuf>,
     pub packages: Packages,
     pub conda: Vec<CondaPackage>,
     /// The shared objects that an import can reach, sorted by path.
@@ -50,7 +52,16 @@ impl Environment {
         let files = native::attribute(walk.found, &roots, &packages);
         let import_path = roots.into_iter().filter(|root| root.module.is_none());
         let import_path = import_path.map(|root| root.path).collect();
-        Self { installation, import_path, packages, conda, files, unreadable: walk.unreadable }
+        let python_path = sites::python_path(system);
+        Self {
+            installation,
+            import_path,
+            python_path,
+            packages,
+            conda,
+            files,
+            unreadable: walk.unreadable,
+        }
     }
 
     pub fn owner_of(&self, file: &NativeFile) -> Option<&Package> {

@@ -23,8 +23,7 @@ pub fn import_roots(system: &System, installation: &Installation) -> Vec<Root> {
     let source = &system.source;
     let mut roots = Vec::new();
     if installation.bare_site.is_none() {
-        let listed = system.variables.paths("PYTHONPATH");
-        roots.extend(listed.iter().map(|path| plain(source, system.locate(path), None)));
+        roots.extend(python_path(system).into_iter().map(|path| plain(source, path, None)));
     }
     for site in sites(system, installation) {
         roots.push(Root { path: site.clone(), is_site: true, module: None, added_by: None });
@@ -42,6 +41,10 @@ pub fn import_roots(system: &System, installation: &Installation) -> Vec<Root> {
     // `lib64` is often a link to `lib`.
     let existing = roots.into_iter().filter(|root| source.is_dir(&root.path));
     existing.unique_by(|root| source.metadata(&root.path).map(|it| it.id).ok()).collect()
+}
+
+pub fn python_path(system: &System) -> Vec<PathBuf> {
+    system.variables.paths("PYTHONPATH").iter().map(|path| system.locate(path)).collect()
 }
 
 fn sites(system: &System, installation: &Installation) -> Vec<PathBuf> {
@@ -62,9 +65,10 @@ fn sites(system: &System, installation: &Installation) -> Vec<PathBuf> {
         .into_iter()
         // A Python built from source keeps its own packages there, which the system's never sees.
         .filter(|site| {
-            let standard_library = paths::folder_of(site).join("os.py");
-            !(site.starts_with("/usr/local") && prefix == "/usr" && site.ends_with("site-packages"))
-                || !system.source.exists(standard_library)
+            let is_local = prefix == "/usr"
+                && site.starts_with("/usr/local")
+                && site.ends_with("site-packages");
+            !(is_local && system.source.exists(paths::folder_of(site).join("os.py")))
         })
         .collect_vec()
     };

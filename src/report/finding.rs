@@ -75,6 +75,8 @@ pub enum Cause {
     Library(String),
     /// A package that does not fit the installed torch.
     Extension(String),
+    /// A package whose wanted copy is hidden by another.
+    Hidden(String),
     /// A GPU for which torch has no code.
     Gpu(Capability),
 }

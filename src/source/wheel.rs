@@ -56,7 +56,11 @@ impl Seek for Buffered {
 }
 
 pub fn open(path: &Path) -> Result<Source> {
-    let blob = Blob::open(path).at(path)?;
+    unpack(&Blob::open(path).at(path)?, path)
+}
+
+/// `path` only names the wheel in errors.
+pub fn unpack(blob: &Blob, path: &Path) -> Result<Source> {
     let broken = |cause| Error::invalid(path, format!("not a whole wheel ({cause})"));
     let mut zip = ZipArchive::new(Buffered(BufReader::new(blob.reader()))).map_err(broken)?;
     let members = wanted_members(&mut zip).map_err(broken)?;

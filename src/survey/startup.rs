@@ -32,9 +32,20 @@ impl<'a> Startup<'a> {
         loader.read_ahead(
             environment.files.par_iter().with_max_len(4).map(|file| file.path.as_path()),
         );
-        let (interpreter, interpreter_load) =
-            Process::start(loader, environment.installation.executable());
-        let build = Build::in_environment(&loader.system.source, environment);
+        let (source, installation) = (&loader.system.source, &environment.installation);
+        let (mut interpreter, mut interpreter_load) =
+            Process::start(loader, installation.executable());
+        let build = Build::in_environment(source, environment);
+        // torch opens its libraries through ctypes, whose libffi a copied interpreter may lack.
+        if let (Some(_), Some(library)) = (&build, installation.library_name()) {
+            for module in source
+                .glob(&installation.base_prefix, &format!("lib/{library}/lib-dynload/_ctypes.*.so"))
+            {
+                interpreter_load
+                    .problems
+                    .extend(interpreter.open(module, None, Scope::Local).problems);
+            }
+        }
         let torch = build
             .map(|build| ImportedTorch::import(loader, environment, build, interpreter.clone()));
         Self { interpreter, interpreter_load, torch }

@@ -177,12 +177,19 @@ impl<'s, 'a> Scales<'s, 'a> {
         let family = variants::family(&file.relative);
         let (variants, others): (Vec<_>, Vec<_>) =
             own.partition(|it| variants::family(&it.file.relative) == family);
+        // A vendored library loads by itself, and is of no use without the module that it is for.
+        let others: Vec<_> =
+            others.into_iter().filter(|it| !it.file.relative.contains(".libs/")).collect();
         let nothing_works = !variants.iter().chain(&others).any(|it| works(it));
+        // Where no variant fits, one speaks for all.
+        let speaks = variants.last().is_some_and(|last| last.file.path == file.path)
+            && (is_module || object.load().is_some());
         let stem = file.stem().trim_end_matches(|c: char| c.is_ascii_digit());
         let is_named = || self.top_level(file).mentions(stem);
         let extends_torch =
             object.links_to_torch() && object.fails() && self.context.startup.torch.is_some();
-        if nothing_works && if is_module { !others.is_empty() } else { is_named() } {
+        let is_the_package = || !others.is_empty() || file.stem() == file.top_level();
+        if nothing_works && if is_module { is_the_package() } else { speaks && is_named() } {
             return Weight::likely(Need::Required, "none of its package's native code works");
         }
         if extends_torch && self.top_level(file).always_names(file.stem()) {
@@ -198,9 +205,6 @@ impl<'s, 'a> Scales<'s, 'a> {
         {
             return Weight::certain(Need::Feature, format!("`import {package}` always loads it"));
         }
-        // Where no variant fits, one speaks for all.
-        let speaks = variants.last().is_some_and(|last| last.file.path == file.path)
-            && (is_module || object.load().is_some());
         if speaks && nothing_works {
             return Weight::likely(Need::Feature, "none of its package's native code works");
         }

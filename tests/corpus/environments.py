@@ -34,6 +34,8 @@ class Case:
     variables: dict[str, str] = field(default_factory=dict)
     fails_with: str | None = None
     names: list[str] = field(default_factory=list)
+    errors: int | None = None
+    most_warnings: int = 3
     targets: dict[str, bool] = field(default_factory=dict)
 
 

@@ -40,13 +40,17 @@ def verdict(env: Environment, stackcheck: Path) -> Complaints:
     errors, warnings = findings(report, "error"), findings(report, "warning")
     if bool(errors) != bool(case.fails_with) or len(errors) > 3:
         yield f"errors: {[error['message'] for error in errors]}"
-    if not case.fails_with and len(warnings) > 3:
+    if case.errors is not None and len(errors) != case.errors:
+        yield f"{len(errors)} errors, not {case.errors}"
+    if not case.fails_with and len(warnings) > case.most_warnings:
         yield f"warnings: {[warning['message'] for warning in warnings]}"
-    yield from (f"no error mentions {name}" for name in case.names if name not in json.dumps(errors))
+    yield from (
+        f"no error mentions {name}" for name in case.names if name not in json.dumps(errors)
+    )
     for flags, passes in case.targets.items():
         report = env.check(stackcheck, flags)
         if (report["verdict"] == "pass") != passes:
-            yield f"{flags}: {report['verdict']} {[e['message'] for e in findings(report, 'error')]}"
+            yield f"{flags}: errors: {[it['message'] for it in findings(report, 'error')]}"
 
 
 def trigger(env: Environment, driver: Path) -> Complaints:
@@ -103,7 +107,9 @@ def fatbins(env: Environment, stackcheck: Path, tools: Path) -> Complaints:
         theirs = Counter(re.findall(r"sm_(\d+a?)f?\.(cubin|ptx)$", listing, re.MULTILINE))
         if ours != theirs:
             yield f"{library.name}: {ours} against cuobjdump's {theirs}"
-    print(f"    {len(libraries)} libraries, {sum(sum(read[it].values()) for it in libraries)} entries")
+    print(
+        f"    {len(libraries)} libraries, {sum(sum(read[it].values()) for it in libraries)} entries"
+    )
 
 
 def plan(options: argparse.Namespace) -> Iterator[tuple[str, str, Callable[[], Complaints]]]:

@@ -124,3 +124,22 @@ fn with_no_provider_it_says_what_is_needed() {
     );
     assert!(needs["glibc"].is_string());
 }
+
+#[test]
+fn a_module_with_python_in_its_name_is_no_interpreter() {
+    let env = Env::new();
+    env.torch("2.10.0+cu128", NEW).install();
+    let consumer = extension("ops", OLD).build(&env, "ops.cpython-311-x86_64-linux-gnu.so");
+    stackcheck(&["abi", consumer.to_str().unwrap(), &env.text("env")])
+        .report()
+        .only("error", "abi-mismatch");
+}
+
+#[test]
+fn the_c_librarys_symbols_are_not_expected_of_a_provider() {
+    let env = Env::new();
+    env.torch("2.10.0+cu128", NEW).install();
+    let consumer =
+        extension("ops", NEW).uses("nextafter").flag("-fno-builtin").build(&env, "ops.so");
+    stackcheck(&["abi", consumer.to_str().unwrap(), &env.text("env")]).report().assert_clean();
+}

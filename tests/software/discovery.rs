@@ -84,10 +84,7 @@ fn the_users_copy_hides_the_systems_unless_the_venv_is_isolated() {
         .install();
     let check = |path: &str| bare(&[&env.text(path)]).env("HOME", env.path("home")).report();
     assert!(objects(&check("env")).is_empty());
-    assert_mentions(
-        check("base").only("warning", "duplicate-package"),
-        &["p 2 hides", "version 1"],
-    );
+    assert_mentions(check("base").only("warning", "duplicate-package"), &["p 2 in", "version 1"]);
     env.write(
         "env/pyvenv.cfg",
         format!("home = {}\ninclude-system-site-packages = true\n", env.text("base/bin")),
@@ -108,4 +105,15 @@ fn an_interpreter_that_is_gone_is_the_one_finding() {
     let report = env.check();
     report.only("error", "broken-interpreter");
     assert!(report.skipped("interpreter").is_some());
+}
+
+#[test]
+fn a_torch_on_pythonpath_is_the_cause_of_what_follows() {
+    let env = Env::new();
+    env.torch("2.9.1+cu128", OLD).install();
+    fs::rename(env.path(SITE), env.path("elsewhere")).unwrap();
+    env.torch("2.10.0+cu128", NEW).install();
+    env.package("kernels", "1").with_module(extension("ops", NEW)).install();
+    let report = env.command(&[]).env("PYTHONPATH", env.path("elsewhere")).report();
+    assert_eq!(commands(report.only("error", "duplicate-package"), 0), ["unset PYTHONPATH"]);
 }

@@ -150,3 +150,15 @@ fn with_no_driver_the_message_names_the_flags() {
         &["--no-host", "--gpu", "--driver"],
     );
 }
+
+#[test]
+fn one_of_torchs_plug_ins_does_not_stand_in_for_its_kernels() {
+    let env = with_torch("2.10.0+cu128", &["sm_70", "sm_90"]);
+    let core = module("_C").needs("libc10.so").needs("libtorch_cuda.so").rpath("$ORIGIN/lib");
+    let torch =
+        env.torch("2.10.0+cu128", OLD).object("torch/_C.cpython-311-x86_64-linux-gnu.so", core);
+    torch
+        .object("torch/lib/liblinalg.so", object().gpu_code(&["sm_60", "sm_70", "sm_90"]))
+        .install();
+    assert_mentions(on(&env, "--gpu p100").only("error", "no-gpu-code"), &["libtorch_cuda.so"]);
+}

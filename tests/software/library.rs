@@ -143,3 +143,12 @@ fn no_link_leads_out_of_a_root() {
     root.link(format!("lib/{NAME}"), format!("../../../..{}", real.display()));
     in_root(&root, NAME).only("error", "dangling-link");
 }
+
+#[test]
+fn the_systems_preload_file_wins() {
+    let root = Scratch::new();
+    object().build(&root, format!("usr/lib/{NAME}").as_str());
+    object().build(&root, format!("opt/{NAME}").as_str());
+    root.write("etc/ld.so.preload", format!("/opt/{NAME}\n"));
+    assert_eq!(in_root(&root, NAME).0["facts"]["winner"]["rule"], "preload");
+}

@@ -194,3 +194,24 @@ fn torchs_own_optional_modules_may_get_their_symbols_later() {
         .install();
     env.check().assert_clean();
 }
+
+#[test]
+fn a_vendored_library_does_not_make_a_package_work() {
+    let env = Env::new();
+    let package = env
+        .package("cv2", "1")
+        .text("cv2/__init__.py", "bootstrap()")
+        .object("cv.libs/libpng.so", object());
+    package.object("cv2/cv2.cpython-310-x86_64-linux-gnu.so", module("cv2")).install();
+    env.check().only("error", "wrong-platform");
+}
+
+#[test]
+fn torch_needs_the_interpreters_ctypes() {
+    let env = Env::new();
+    broken("_ctypes")
+        .build(&env, "base/lib/python3.11/lib-dynload/_ctypes.cpython-311-x86_64-linux-gnu.so");
+    env.check().assert_clean();
+    env.torch("2.10.0+cu128", NEW).install();
+    assert_mentions(env.check().only("error", "missing-library"), &["the interpreter"]);
+}

@@ -205,3 +205,14 @@ fn what_torch_preloads_is_there_for_extensions() {
     torch().text("torch/__init__.py", init).install();
     env.check().assert_clean();
 }
+
+#[test]
+fn companions_move_with_torch_before_anything_is_rebuilt() {
+    let env = mismatched("2.10.0+cu128");
+    env.package("torchvision", "0.25.0").with_module(extension("ops", NEW)).install();
+    let report = env.check();
+    assert_eq!(
+        commands(report.only("error", "abi-mismatch"), 0),
+        ["pip install torch==2.9.1 torchvision==0.24.1"]
+    );
+}

@@ -178,7 +178,7 @@ impl Consumer<'_> {
         };
         let name = symbol.name.as_str();
         if let Some(library) = &symbol.library {
-            return self.not_given().find(|it| it == library).map(str::to_owned);
+            return (!self.scope.iter().any(|it| it.answers_to(library))).then(|| library.clone());
         }
         if torch::owns(name.as_bytes()) {
             // libtorch.so only gathers the others.

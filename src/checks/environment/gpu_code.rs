@@ -118,6 +118,9 @@ fn gravity(case: &Case, object: &Surveyed, main: &Surveyed) -> Severity {
     if libraries::cuda_library(object.file.name()).is_some() {
         return if in_torch() { Severity::Warning } else { Severity::Note };
     }
+    if object.is_part_of_torch() && in_torch() {
+        return Severity::Error;
+    }
     let is_specialised = generations(object) == 1
         && object.gpu_code.keys().any(|it| it.architecture().suffix != Suffix::None);
     let is_main = object.file.path == main.file.path && !is_specialised;

@@ -99,6 +99,9 @@ fn failure(survey: &Survey, module: &str, error: &str, was_predicted: bool) -> F
     .evidence("predicted", was_predicted)
     .follows_from(package.into_iter().map(Cause::Extension));
     match was_predicted {
+        _ if error.ends_with(&format!("No module named '{module}'")) => {
+            finding.fix(Fix::advice("check its name, or install it"))
+        }
         true => finding.fix(Fix::advice("mend the other errors first")),
         false => finding
             .detail("but", "the files showed no fault: this contradicts the static verdict")

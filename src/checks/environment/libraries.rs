@@ -11,8 +11,9 @@ use crate::survey::Survey;
 pub(super) fn check(case: &Case, report: &mut Report) {
     let survey = case.survey;
     let faults = case.faults.iter().filter(|fault| torch_abi::kind_of(case, fault).is_none());
-    let of_packages = faults.map(|it| {
-        (it.failure, it.weight.severity(), case.file_of(it), Some(it.root.package_name()))
+    let of_packages = faults.flat_map(|it| {
+        let files = [it.root.file.relative.clone(), case.file_of(it)];
+        files.map(|file| (it.failure, it.weight.severity(), file, Some(it.root.package_name())))
     });
     let of_python = survey.startup.interpreter_load.problems.iter();
     let of_python =

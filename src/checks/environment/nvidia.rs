@@ -1,6 +1,7 @@
 //! NVIDIA's libraries that are too old, shadowed by another copy, or mixed.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use serde_json::json;
@@ -12,7 +13,7 @@ use crate::matrix::libraries::{cuda_library, cuda_library_of_symbol};
 use crate::python::Package;
 use crate::python::requirements::Requirement;
 use crate::remedy;
-use crate::report::words::{count, list};
+use crate::report::words::{list, some};
 use crate::report::{Cause, Code, Finding, Fix, Report, Step};
 use crate::source::paths::{self, folder_of};
 use crate::survey::{Survey, Surveyed};
@@ -20,47 +21,37 @@ use crate::version::Dotted;
 
 pub(super) fn check(case: &Case, report: &mut Report) {
     let survey = case.survey;
-    let lacking = case.faults.iter().flat_map(|fault| {
-        fault
-            .failure
-            .symbols()
-            .iter()
-            .filter_map(move |symbol| Some((provider_of(fault, symbol)?, fault, symbol)))
-    });
-    for group in grouped(lacking, |(provider, ..)| provider.path.clone()).into_values() {
-        let provider = group[0].0;
-        let uses =
-            group.iter().map(|(_, fault, symbol)| (symbol.name.as_str(), case.file_of(fault)));
-        let symbols = unbound::gather(uses, std::iter::empty());
-        let lacks = match &symbols[..] {
-            [only] => only.name.clone(),
-            _ => format!("{} and {}", symbols[0].name, count(symbols.len() - 1, "more symbol")),
-        };
-        let finding = weighed(
-            group.iter().map(|(_, fault, _)| fault.weight),
-            Code::LibraryTooOld,
-            format!("lacks {lacks}"),
-        );
-        report.add(about(survey, provider, unbound::describe(finding, &symbols, None)));
-    }
-    report.findings.extend(cudnn_older_than_torch(survey));
-    report.findings.extend(mixed_sets(survey));
+    let mut findings = lacking_symbols(case);
+    findings.extend(cudnn_older_than_torch(survey));
+    findings.extend(mixed_sets(survey));
 
-    for library in
-        survey.cuda_libraries().into_iter().filter(|it| rightful_copy(survey, it).is_some())
-    {
-        if !report
-            .findings
-            .iter()
-            .any(|it| it.location.as_ref().is_some_and(|at| at.path == paths::text(&library.path)))
-        {
-            report.add(about(
-                survey,
-                library,
-                Finding::note(Code::LibraryShadowed, "has every symbol that is needed"),
-            ));
-        }
+    let blamed =
+        findings.iter().flat_map(|it| &it.location).map(|at| at.path.clone()).collect_vec();
+    let shadowing =
+        survey.cuda_libraries().into_iter().filter(|it| rightful_copy(survey, it).is_some());
+    for library in shadowing.filter(|it| !blamed.contains(&paths::text(&it.path))) {
+        let harmless = Finding::note(Code::LibraryShadowed, "has every symbol that is needed");
+        findings.push(about(survey, library, harmless));
     }
+    report.findings.extend(findings);
+}
+
+fn lacking_symbols(case: &Case) -> Vec<Finding> {
+    let uses = case
+        .faults
+        .iter()
+        .flat_map(|it| it.failure.symbols().iter().map(move |symbol| (it, symbol)));
+    let traced =
+        uses.filter_map(|(fault, symbol)| Some((provider_of(fault, symbol)?, fault, symbol)));
+    let of_provider = |group: Vec<(&Library, &Fault, &MissingSymbol)>| {
+        let uses = group.iter().map(|(_, fault, it)| (it.name.as_str(), case.file_of(fault)));
+        let symbols = unbound::gather(uses, std::iter::empty());
+        let message = format!("lacks {}", some(symbols.iter().map(|it| &it.name), 1));
+        let weights = group.iter().map(|(_, fault, _)| fault.weight);
+        let finding = weighed(weights, Code::LibraryTooOld, message);
+        about(case.survey, group[0].0, unbound::describe(finding, &symbols, None))
+    };
+    grouped(traced, |(provider, ..)| &provider.path).into_values().map(of_provider).collect()
 }
 
 /// The NVIDIA library in a load that should have had this symbol.
@@ -247,16 +238,13 @@ fn unshadow(survey: &Survey, library: &Library, rightful: &Path) -> Fix {
 
 /// The copy in one of NVIDIA's wheels that lost to this library.
 fn rightful_copy<'a>(survey: &'a Survey, library: &Library) -> Option<&'a Surveyed<'a>> {
-    let real = survey.real_paths.get(&library.path)?;
-    if survey.object_at(&library.path).or(survey.object_at(real)).is_some()
-        || library.path.iter().any(|it| it == "..")
-    {
+    let is_it =
+        |it: &Surveyed| it.object.as_ref().is_ok_and(|object| Arc::ptr_eq(object, &library.object));
+    if survey.objects.iter().any(is_it) {
         return None;
     }
-    survey
-        .objects
-        .iter()
-        .find(|it| it.file.top_level() == "nvidia" && it.file.name() == library.name())
+    let name = library.name();
+    survey.objects.iter().find(|it| it.file.top_level() == "nvidia" && it.file.name() == name)
 }
 
 /// The requirement for the wheel that ships this library, torch's if it has one.

@@ -10,7 +10,7 @@ use crate::python::Package;
 use crate::python::requirements::Requirement;
 use crate::remedy;
 use crate::report::words::{list, some};
-use crate::report::{Cause, Code, Finding, Fix, Report, Severity, Step};
+use crate::report::{Cause, Code, Finding, Fix, Report, Severity, Step, Word};
 use crate::source::paths;
 use crate::survey::Survey;
 use crate::torch::public_version;
@@ -34,11 +34,10 @@ pub(super) fn check(case: &Case, report: &mut Report) {
     report.findings.extend(by_name.values().map(|unmet| unmet_requirement(survey, unmet)));
     report.findings.extend(companions(survey));
 
-    for copy in packages.hidden.iter().filter(|copy| !copy.native_files.is_empty()) {
-        report
-            .findings
-            .extend(packages.get(&copy.name).map(|active| duplicate(survey, active, copy)));
-    }
+    let hidden = packages.hidden.iter().filter(|copy| !copy.native_files.is_empty());
+    let pairs = hidden.filter_map(|copy| Some((packages.get(&copy.name)?, copy)));
+    let by_site = grouped(pairs, |(active, hidden)| (&active.site, active.site == hidden.site));
+    report.findings.extend(by_site.values().map(|pairs| duplicates(survey, pairs)));
 }
 
 fn unmet_requirement(survey: &Survey, unmet: &[(&str, &Requirement)]) -> Finding {
@@ -99,38 +98,53 @@ fn companions<'a>(survey: &'a Survey) -> impl Iterator<Item = Finding> + 'a {
     })
 }
 
-/// A venv's own copy over the system's is by design. The user's site over the system's is the trap.
-fn duplicate(survey: &Survey, active: &Package, hidden: &Package) -> Finding {
-    let installation = &survey.environment.installation;
-    let is_by_design = active.site.starts_with(&installation.prefix) && active.site != hidden.site;
-    let severity = if is_by_design || active.version == hidden.version {
-        Severity::Note
-    } else {
-        Severity::Warning
-    };
-    let fix = match active.site == hidden.site {
-        true => Fix::new(
+/// The first copies are all in one folder. A venv's own over the system's is by design.
+fn duplicates(survey: &Survey, pairs: &[(&Package, &Package)]) -> Finding {
+    let environment = survey.environment;
+    let differing =
+        pairs.iter().filter(|(active, hidden)| active.version != hidden.version).collect_vec();
+    let &(active, hidden) = differing.first().copied().unwrap_or(&pairs[0]);
+    let site = &active.site;
+    let set = |name: &str, value| [Step::SetVariable { name: name.into(), value }];
+    let fix = if *site == hidden.site {
+        let stale = pairs.iter().map(|(_, it)| paths::folder_of(&it.metadata).as_os_str());
+        Some(Fix::new(
             "remove the stale metadata",
-            [Step::run([
-                "rm".as_ref(),
-                "-r".as_ref(),
-                paths::folder_of(&hidden.metadata).as_os_str(),
-            ])],
-        ),
-        false => Fix::new(
-            format!("uninstall the first copy, if {} is the one that you want", hidden.version),
-            [Step::Uninstall { packages: vec![active.name.clone()] }],
-        ),
+            [Step::run(["rm".as_ref(), "-r".as_ref()].into_iter().chain(stale))],
+        ))
+    } else if environment.python_path.contains(site) {
+        let rest = std::env::join_paths(environment.python_path.iter().filter(|it| *it != site));
+        let rest = rest.ok().filter(|rest| !rest.is_empty()).map(Word);
+        Some(Fix::new(format!("drop {} from PYTHONPATH", site.display()), set("PYTHONPATH", rest)))
+    } else if site.starts_with(&environment.installation.prefix) {
+        None
+    } else {
+        Some(Fix::new(
+            "leave the user's site-packages out",
+            set("PYTHONNOUSERSITE", Some(Word::new("1"))),
+        ))
     };
-    Finding::new(
-        severity,
-        Code::DuplicatePackage,
-        format!("{active} hides a second copy, of version {}", hidden.version),
-    )
-    .package(&*active.name)
-    .detail("imported", paths::text(paths::folder_of(&active.metadata)))
-    .detail("hidden", paths::text(paths::folder_of(&hidden.metadata)))
-    .evidence("imported", json!({ "version": active.version, "site": paths::text(&active.site) }))
-    .evidence("hidden", json!({ "version": hidden.version, "site": paths::text(&hidden.site) }))
-    .fix(fix)
+    let severity =
+        if fix.is_some() && !differing.is_empty() { Severity::Warning } else { Severity::Note };
+    let message = format!(
+        "{active} in {} hides a second copy, of version {}",
+        site.display(),
+        hidden.version
+    );
+    let record = |(active, hidden): &(&Package, &Package)| json!({ "imported": active.pin(), "hidden": hidden.pin(), "hidden_in": paths::text(&hidden.site) });
+    Finding::new(severity, Code::DuplicatePackage, message)
+        .package(&*active.name)
+        .detail("hidden in", paths::text(&hidden.site))
+        .details(
+            "also",
+            differing.iter().skip(1).map(|(active, it)| format!("{active} hides {}", it.version)),
+        )
+        .evidence("site", paths::text(site))
+        .evidence("copies", pairs.iter().map(record).collect_vec())
+        .fixes(fix)
+        .explains(
+            differing.iter().flat_map(|(it, _)| {
+                [Cause::Package(it.name.clone()), Cause::Hidden(it.name.clone())]
+            }),
+        )
 }

@@ -144,6 +144,7 @@ fn finding(case: &Case, kind: Kind, faults: &[Fault]) -> Finding {
         .fixes(solver.reconcile(&names))
         .fixes(copy_on_disk(case, kind, faults))
         .explains([Cause::Package("torch".into())])
+        .follows_from(names.iter().chain(&["torch"]).map(|name| Cause::Hidden(name.to_string())))
 }
 
 fn with_symbols(case: &Case, torch: &Build, faults: &[Fault], finding: Finding) -> Finding {

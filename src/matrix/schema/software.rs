@@ -49,6 +49,7 @@ pub struct CudaLibrary {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SystemLibrary {
+    /// A pattern.
     pub name: String,
     pub debian: String,
     pub fedora: String,
