@@ -32,7 +32,9 @@ class Cost:
 def once(command: list[object], variables: dict[str, str] | None = None) -> Cost:
     words, quiet = [str(word) for word in command], subprocess.DEVNULL
     start = time.perf_counter()
-    child = subprocess.Popen(words, stdout=quiet, stderr=quiet, env={**os.environ, **(variables or {})})
+    child = subprocess.Popen(
+        words, stdout=quiet, stderr=quiet, env={**os.environ, **(variables or {})}
+    )
     _, status, usage = os.wait4(child.pid, 0)
     seconds = time.perf_counter() - start
     child.returncode = os.waitstatus_to_exitcode(status)
@@ -87,7 +89,10 @@ def measure(stackcheck: Path, corpus: Path, scratch: Path) -> list[tuple[str, st
     bytecode = {"PYTHONPYCACHEPREFIX": str(scratch / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
     torch = warm([broken / "bin/python", "-c", "import torch"], 3, bytecode)
     explained = warm([stackcheck, "env", broken, "--no-host"], 15)
-    ops, provider = broken / SITE / "sgl_kernel/sm90/common_ops.abi3.so", broken / SITE / "torch/lib"
+    ops, provider = (
+        broken / SITE / "sgl_kernel/sm90/common_ops.abi3.so",
+        broken / SITE / "torch/lib",
+    )
     abi = warm([stackcheck, "abi", ops, provider], 15)
     wheel = next((corpus / "wheels").glob("sgl_kernel-*.whl"))
     on_wheel, unzip = warm([stackcheck, "abi", wheel, provider], 2), once(["unzip", "-tq", wheel])
