@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::probes::child::{self, Finished};
+use super::child::{self, Finished};
 
 /// A cold `import vllm` from network storage takes about a minute.
 const TIME_LIMIT: Duration = Duration::from_secs(120);

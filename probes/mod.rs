@@ -4,6 +4,7 @@
 pub mod child;
 pub mod cuda;
 mod gpu;
+pub mod import;
 pub mod nodes;
 pub mod nvml;
 mod progress;
@@ -24,6 +25,7 @@ use crate::error::Result;
 static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
 
 /// Names the stackcheck executable, for a caller that is another program, such as Python.
+#[cfg(feature = "python")]
 pub fn set_program(path: impl Into<PathBuf>) {
     PROGRAM.get_or_init(|| path.into());
 }

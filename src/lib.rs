@@ -21,8 +21,7 @@ mod explain;
 #[doc(hidden)]
 pub mod fuzzing;
 mod host;
-#[path = "../probes/import.rs"]
-mod import_probe;
+
 mod loader;
 mod lxc;
 mod matrix;

@@ -45,8 +45,19 @@ impl Target {
         code.into_iter().any(|code| code.runs_on(gpu, newest_ptx))
     }
 
+    pub fn has_consumer_gpu(&self) -> bool {
+        self.gpus.iter().any(|gpu| gpu.is_consumer() == Some(true))
+    }
+
     pub fn capabilities(&self) -> BTreeSet<Capability> {
         self.gpus.iter().filter_map(|gpu| gpu.capability).collect()
+    }
+}
+
+impl Gpu {
+    /// A capability alone does not tell.
+    pub fn is_consumer(&self) -> Option<bool> {
+        self.name.as_deref().map(gpus::is_consumer)
     }
 }
 
@@ -60,7 +71,8 @@ impl FromStr for Gpu {
         match Capability::try_from(text.to_owned()) {
             Ok(capability) => Ok(Self { name: None, capability: Some(capability) }),
             Err(_) => Err(format!(
-                "`{text}` is not a known GPU; give a model such as h100, or a capability such as sm_90"
+                "`{text}` is not a known GPU; \
+                 give a model such as h100, or a capability such as sm_90"
             )),
         }
     }

@@ -196,7 +196,8 @@ fn fixes(diagnosis: &Diagnosis, group: &[&Missing], supply: &Supply) -> Vec<Fix>
                 real.with_file_name(first.name).as_ref(),
             ]);
             vec![Fix::new(
-                "ask for the name with its version, or add the link that only development packages have",
+                "ask for the name with its version, \
+                 or add the link that only development packages have",
                 [link],
             )]
         }
@@ -304,14 +305,19 @@ fn is_same_major(path: &Path, name: &str) -> bool {
 }
 
 fn as_json(missing: &Missing) -> Value {
+    let Whereabouts { copies, other_versions } = missing.whereabouts;
     json!({
         "name": missing.name,
         "tried": missing.trail.iter().map(attempt_as_json).collect_vec(),
-        "copies": missing.whereabouts.copies.iter().map(|it| paths::text(&it.path)).collect_vec(),
-        "other_versions": missing.whereabouts.other_versions.iter().map(|it| paths::text(it)).collect_vec(),
+        "copies": copies.iter().map(|it| paths::text(&it.path)).collect_vec(),
+        "other_versions": other_versions.iter().map(|it| paths::text(it)).collect_vec(),
     })
 }
 
 pub fn attempt_as_json(attempt: &Attempt) -> Value {
-    json!({ "path": paths::text(&attempt.path), "rule": attempt.rule.key(), "outcome": attempt.outcome.to_string() })
+    json!({
+        "path": paths::text(&attempt.path),
+        "rule": attempt.rule.key(),
+        "outcome": attempt.outcome.to_string(),
+    })
 }

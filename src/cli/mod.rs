@@ -13,6 +13,7 @@ use clap::{CommandFactory, Parser};
 use self::output::Output;
 use crate::error::Result;
 use crate::report::words::printable;
+use crate::source;
 
 const PASSED: u8 = 0;
 const FAILED: u8 = 1;
@@ -71,6 +72,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 }
 
 fn execute(command: Command) -> Result<u8> {
+    // This fails only if the calling program has a pool of its own, which will do.
+    let _ = rayon::ThreadPoolBuilder::new().num_threads(source::reader_threads()).build_global();
     match command {
         Command::Software(command) => command.execute(),
         Command::Machine(command) => command.execute(),

@@ -3,6 +3,9 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use itertools::Itertools;
+
 use super::{FAILED, PASSED};
 use crate::error::{AtPath, Error, Result};
 use crate::report::format::Format;
@@ -44,7 +47,7 @@ impl Output {
         }
         let file = |index| self.output.get(index).map(PathBuf::as_path).filter(|it| *it != "-");
         let files: Vec<_> = (0..formats.len()).map(file).collect();
-        if !itertools::Itertools::all_unique(&mut files.iter()) {
+        if !files.iter().all_unique() {
             return Err(Error::usage(
                 "two formats would go to one place; give each its own --output",
             ));
@@ -65,8 +68,7 @@ pub fn write(file: Option<&Path>, text: &str) -> Result<()> {
     std::fs::write(file, anstream::adapter::strip_str(text).to_string()).at(file)
 }
 
-fn fail_on_parser() -> impl clap::builder::TypedValueParser<Value = Severity> {
-    use clap::builder::{PossibleValuesParser, TypedValueParser};
+fn fail_on_parser() -> impl TypedValueParser<Value = Severity> {
     PossibleValuesParser::new(["error", "warning"])
         .map(|name| if name == "error" { Severity::Error } else { Severity::Warning })
 }

@@ -8,8 +8,8 @@ use super::waiving::Waiving;
 use crate::checks::{self, environment::import};
 use crate::error::{Error, Result};
 use crate::host::{Host, Probing};
-use crate::import_probe;
 use crate::loader::Loader;
+use crate::probes;
 use crate::python::Environment;
 use crate::python::inventory::Inventory;
 use crate::report::{Check, Code, Fix, Report};
@@ -70,6 +70,10 @@ pub fn run(options: &Options) -> Result<Report> {
 
 fn examine(options: &Options, against: Option<&Against>) -> Result<Report> {
     let system = System::open(options.root.as_deref())?;
+    let is_venv = |name: &&String| system.source.exists(Path::new(name).join("pyvenv.cfg"));
+    if let (None, Some(venv)) = (&options.path, options.import.iter().flatten().find(is_venv)) {
+        return Err(Error::invalid(venv, "an environment; give its path before --import"));
+    }
     let releases = Releases::with_user_indexes(&options.matrix)?;
     let stated = against.map(Against::resolve).transpose()?;
     let environment = Environment::read(&system, options.path.as_deref())?;
@@ -139,7 +143,8 @@ fn check_host(host: &Host, survey: &Survey, expect_gpus: Option<usize>, report: 
     }
     checks::machine::check(host, expect_gpus, report);
     for finding in report.findings.iter_mut().filter(|finding| finding.code == Code::NoDriver) {
-        let advice = "on a machine that has no GPU, pass --no-host to check the files alone, or name the real one with --gpu and --driver, or --target";
+        let advice = "on a machine that has no GPU, pass --no-host to check the files alone, \
+                      or name the real one with --gpu and --driver, or --target";
         finding.fixes.push(Fix::advice(advice));
     }
 }
@@ -161,7 +166,7 @@ fn confirm_by_import(
     let modules =
         if modules.is_empty() { import::default_modules(survey) } else { modules.to_vec() };
     let outcome =
-        import_probe::ask(&interpreter.path, &modules, job.stated.is_none(), job.time_limit);
+        probes::import::ask(&interpreter.path, &modules, job.stated.is_none(), job.time_limit);
     import::check(survey, &outcome, report);
     Ok(())
 }

@@ -30,7 +30,8 @@ pub fn run(options: &Options) -> Result<Report> {
     };
     if explanations.is_empty() {
         return Err(Error::usage(
-            "found no finding code, CUDA or NVML code, symbol or known error in that; `stackcheck explain` lists the finding codes",
+            "found no finding code, CUDA or NVML code, symbol or known error in that; \
+             `stackcheck explain` lists the finding codes",
         ));
     }
     let mut report = Report::new("explain", options.what.clone().unwrap_or_default());

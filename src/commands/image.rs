@@ -10,16 +10,14 @@ use super::env::{self, Job};
 use super::waiving::Waiving;
 use crate::checks::{self, image::Route};
 use crate::error::{Error, Result};
-use crate::loader::{Loader, conf};
+use crate::loader::{Loader, Process, conf};
 use crate::python::{Environment, Installation, every_installation};
 use crate::report::shell::Shell;
 use crate::report::words::count;
 use crate::report::{Check, Layer, Location, Report};
 use crate::source::image::{Image, Selection};
 use crate::source::{Kind, Source, System, paths};
-use crate::survey::driver_copies::DriverCopy;
-use crate::survey::{Startup, Survey};
-use crate::target::Target;
+use crate::survey::driver_copies::{self, DriverCopy};
 use crate::torch::releases::Releases;
 
 /// Folders whose environments are an installer's leftovers or a package's test data.
@@ -176,9 +174,7 @@ fn for_build(mut shell: Shell) -> Shell {
 /// The libcuda that a program with no search path of its own finds in the image, and how.
 fn libcuda(system: &System) -> Option<(DriverCopy, Route)> {
     let loader = Loader::new(system, None);
-    let nothing = Environment::of(system, Installation::bare("/dev/null".into()));
-    let startup = Startup::run(&loader, &nothing);
-    let copies = Survey::take(&loader, &nothing, &startup, &Target::default()).driver_copies;
+    let copies = driver_copies::find_all(&loader, &Process::start(&loader, None).0);
     let copy = copies.into_iter().find(|copy| copy.wins)?;
 
     let folder = system.source.canonicalize(paths::folder_of(&copy.path)).ok()?;

@@ -137,7 +137,8 @@ pub(super) fn read(source: &Source, path: &Path) -> io::Result<Vec<u8>> {
     if let Some(index) = syntax::split(&bytes).position(|line| line.contains(&0)) {
         let line = index + 1;
         return Err(io::Error::other(format!(
-            "line {line} holds a NUL byte, where LXC stops reading; save the file as UTF-8, not UTF-16"
+            "line {line} holds a NUL byte, where LXC stops reading; \
+             save the file as UTF-8, not UTF-16"
         )));
     }
     Ok(bytes)

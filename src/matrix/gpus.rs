@@ -22,6 +22,14 @@ pub fn by_name(name: &str) -> Option<&'static GpuModel> {
     fits.max_by_key(|model| model.name.len())
 }
 
+/// Whether this names a GeForce or a Titan, on which NVIDIA allows no forward compatibility.
+pub fn is_consumer(name: &str) -> bool {
+    // RTX 4090 is one, and RTX 4000, 4500 and 5880 are not.
+    let is_model_number =
+        |word: &str| matches!(word.as_bytes(), [b'2'..=b'9', b'0', b'5'..=b'9', b'0']);
+    words(name).iter().any(|it| ["geforce", "gtx", "titan"].contains(&&**it) || is_model_number(it))
+}
+
 fn words(name: &str) -> Vec<String> {
     let words = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     words.take(16).map(str::to_ascii_lowercase).collect()
@@ -48,6 +56,13 @@ mod tests {
             assert_eq!(by_name(name).map(|model| model.capability.sm()), Some(sm), "{name}");
         }
         assert!(by_name("h1000").is_none());
+    }
+
+    #[test]
+    fn workstation_cards_are_not_taken_for_geforce() {
+        assert!(["RTX 4090", "NVIDIA GeForce RTX 3090 Ti", "TITAN V"].into_iter().all(is_consumer));
+        let others = ["RTX 4000 Ada", "NVIDIA RTX 5880 Ada Generation", "RTX PRO 4500", "H100"];
+        assert!(!others.into_iter().any(is_consumer));
     }
 
     #[test]

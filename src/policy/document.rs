@@ -120,7 +120,8 @@ impl Document {
     pub(super) fn parse(text: &str, in_pyproject: bool) -> Result<Self, Fault> {
         if let Some(format) = table::<Preamble>(text, in_pyproject)?.format {
             let reason = format!(
-                "a policy of format {format}, and this release reads format {FORMAT}; upgrade stackcheck"
+                "a policy of format {format}, and this release reads format {FORMAT}; \
+                 upgrade stackcheck"
             );
             ensure(*format.get_ref() == FORMAT, &format, &reason)?;
         }
@@ -134,7 +135,8 @@ impl Document {
             let TargetEntry { gpu, driver, snapshot, host, .. } = entry.get_ref();
             let is_stated = !gpu.is_empty() || driver.is_some() || snapshot.is_some();
             let reason = format!(
-                "the target `{name}` takes either `host = true`, or some of `gpu`, `driver` and `snapshot`"
+                "the target `{name}` takes either `host = true`, \
+                 or some of `gpu`, `driver` and `snapshot`"
             );
             ensure(is_stated != *host, entry, &reason)?;
         }

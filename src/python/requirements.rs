@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use pep440_rs::{Operator, VersionSpecifiers};
 use pep508_rs::{ExtraName, MarkerEnvironment, MarkerEnvironmentBuilder, VersionOrUrl};
+use rayon::prelude::*;
 
 use super::package::normalise;
 use super::{Package, Packages};
@@ -99,7 +100,6 @@ pub fn of_native_packages(
     markers: &Markers,
     packages: &Packages,
 ) -> BTreeMap<String, Vec<Requirement>> {
-    use rayon::prelude::*;
     let native = packages.par_iter().filter(|package| !package.native_files.is_empty());
     native.map(|package| (package.name.clone(), markers.requirements(package, packages))).collect()
 }

@@ -10,6 +10,9 @@ use super::words::is_unprintable;
 use super::{Install, Step};
 use crate::source::System;
 
+/// An environment that uv made is often copied into a last stage that has no uv.
+const BORROW_UV: &str = "--mount=from=ghcr.io/astral-sh/uv,source=/uv,target=/bin/uv";
+
 #[derive(Debug, Clone, Default)]
 pub struct Shell {
     pub installer: Installer,
@@ -18,6 +21,7 @@ pub struct Shell {
     pub conda_prefix: Option<PathBuf>,
     /// Whether the steps become lines of a Dockerfile.
     pub in_image: bool,
+    has_uv: bool,
     needs_sudo: bool,
     system_installer: SystemInstaller,
 }
@@ -43,6 +47,7 @@ impl Shell {
         let has_dnf = ["/usr/bin/dnf", "/usr/bin/yum"].iter().any(|it| system.source.exists(it));
         let uses_dnf = has_dnf && !system.source.exists("/usr/bin/apt-get");
         Self {
+            has_uv: system.which("uv").is_some(),
             needs_sudo: system.is_live() && !rustix::process::geteuid().is_root(),
             system_installer: if uses_dnf { SystemInstaller::Dnf } else { SystemInstaller::Apt },
             ..Self::default()
@@ -79,8 +84,17 @@ impl Shell {
                 vec![format!("{}{}", if *as_root { sudo } else { "" }, join(command))]
             }
         };
-        let run = if self.in_image { "RUN " } else { "" };
-        commands.into_iter().map(|command| format!("{run}{command}")).collect()
+        commands.into_iter().map(|command| self.as_line(command)).collect()
+    }
+
+    fn as_line(&self, command: String) -> String {
+        match self.in_image {
+            false => command,
+            true if command.starts_with("uv ") && !self.has_uv => {
+                format!("RUN {BORROW_UV} {command}")
+            }
+            true => format!("RUN {command}"),
+        }
     }
 
     fn assignment(&self, name: &str, value: Option<String>) -> String {
@@ -220,5 +234,16 @@ mod tests {
         assert_eq!(shell.commands(&Step::run_as_root(["ldconfig"])), ["RUN ldconfig"]);
         let step = Step::SetVariable { name: "A".into(), value: Some(Word::new("/x y")) };
         assert_eq!(shell.commands(&step), ["ENV A='/x y'"]);
+    }
+
+    #[test]
+    fn an_image_without_uv_borrows_it() {
+        let line = |has_uv| {
+            let shell =
+                Shell { in_image: true, installer: Installer::Uv, has_uv, ..Shell::default() };
+            shell.commands(&Step::install(["a".into()])).concat()
+        };
+        assert_eq!(line(true), "RUN uv pip install --python python a");
+        assert_eq!(line(false), format!("RUN {BORROW_UV} uv pip install --python python a"));
     }
 }

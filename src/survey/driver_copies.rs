@@ -30,7 +30,7 @@ pub enum CopyKind {
     Stub,
 }
 
-pub(super) fn find_all(loader: &Loader, process: &Process) -> Vec<DriverCopy> {
+pub fn find_all(loader: &Loader, process: &Process) -> Vec<DriverCopy> {
     let source = &loader.system.source;
     let picked =
         process.trail(NAME, None).into_iter().find(|attempt| attempt.outcome.ends_search());

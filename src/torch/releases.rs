@@ -50,6 +50,10 @@ impl Releases {
         chosen.sorted_by_cached_key(|release| release.number()).collect()
     }
 
+    pub fn labels(&self, set: &ReleaseSet) -> Vec<&str> {
+        self.of(set).into_iter().map(Release::label).collect()
+    }
+
     /// The releases that export each name. A name that none exports is left out.
     pub fn exporters<'a>(&self, names: &BTreeSet<&'a str>) -> BTreeMap<&'a str, ReleaseSet> {
         self.gather(|index| index.lookup(names).unwrap_or_default())

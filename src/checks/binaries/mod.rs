@@ -276,11 +276,7 @@ impl Linkage<'_> {
             .map(|it| (it.binary.name.as_str(), &*it.binary.object))
             .collect_vec();
         let fit = is_torch.then(|| Fit::of(&files, releases)).flatten();
-        let fitting = fit
-            .iter()
-            .flat_map(|fit| releases.of(&fit.releases))
-            .map(|it| it.label())
-            .collect_vec();
+        let fitting = fit.iter().flat_map(|fit| releases.labels(&fit.releases)).collect_vec();
         finding
             .package(self.package.map(|package| package.name.as_str()))
             .evidence("fitting_releases", fitting)

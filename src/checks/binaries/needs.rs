@@ -59,10 +59,11 @@ pub fn describe(
         rows.into_iter().filter_map(|(what, value)| Some(vec![what.to_owned(), value?])),
     ));
     if fit.is_some() {
-        report.skip(Check::StructLayouts, "releases are chosen by their exported symbols, which do not prove that data layouts agree");
+        let reason = "releases are chosen by symbols, which do not prove that data layouts agree";
+        report.skip(Check::StructLayouts, reason);
     }
-    report.fact("needs", serde_json::json!({
-        "torch_releases": fit.as_ref().map(|fit| releases.of(&fit.releases).iter().map(|it| it.label()).collect_vec()),
+    let needs = serde_json::json!({
+        "torch_releases": fit.as_ref().map(|fit| releases.labels(&fit.releases)),
         "unknown_torch_symbols": fit.as_ref().map(|fit| &fit.unknown),
         "cuda_majors": majors,
         "least_driver": least_driver,
@@ -71,7 +72,8 @@ pub fn describe(
         "glibcxx": libstdcxx,
         "machines": machines,
         "libraries": needed,
-    }));
+    });
+    report.fact("needs", needs);
 }
 
 /// The highest symbol version with this prefix that any of the binaries requires.

@@ -56,7 +56,10 @@ pub(super) fn check(case: &Case, report: &mut Report) {
         return report.skip(Check::DriverVersion, "no driver is known; name one with --driver");
     };
     if toolkits::is_newer_than_table(driver) {
-        report.add(Finding::note(Code::UnknownVersion, format!("driver {driver} is newer than stackcheck's tables, and is taken to run every CUDA in them")));
+        let message = format!(
+            "driver {driver} is newer than stackcheck's tables, and is taken to run all in them"
+        );
+        report.add(Finding::note(Code::UnknownVersion, message));
     }
     report.findings.extend(against_gpus(case, driver));
     if let Some((_, &cuda)) = users.iter().max_by_key(|(_, cuda)| **cuda) {
@@ -108,7 +111,8 @@ fn against_runtime(case: &Case, driver: Dotted, cuda: Dotted, users: &[&str]) ->
         let supported =
             supported.filter(|&it| it < cuda && !toolkits::is_newer_than_table(driver))?;
         let message = format!(
-            "driver {driver} supports CUDA {supported}, and {} uses {cuda}: compiled kernels run, newer PTX does not",
+            "driver {driver} supports CUDA {supported}, and {} uses {cuda}: \
+             compiled kernels run, newer PTX does not",
             users[0]
         );
         let fix = toolkits::toolkit(cuda)
@@ -123,14 +127,15 @@ fn against_runtime(case: &Case, driver: Dotted, cuda: Dotted, users: &[&str]) ->
         .driver_copies
         .iter()
         .filter(|it| it.kind == CopyKind::Compat && it.version >= Some(least));
-    let compat = compat.max_by_key(|copy| copy.wins).filter(|_| !has_consumer_gpu(case));
+    let compat = compat.max_by_key(|copy| copy.wins).filter(|_| !case.target.has_consumer_gpu());
     if let Some(copy) = compat.filter(|copy| copy.wins || case.survey.is_image) {
         let message = format!(
             "driver {driver} is too old for CUDA {cuda}, which can run only through {}",
             copy.path.display()
         );
         let fix = Fix::advice(format!(
-            "upgrade the driver to {least} or later, unless the GPU is a data centre model and the library supports branch {}",
+            "upgrade the driver to {least} or later, unless the GPU is a data centre model \
+             and the library supports branch {}",
             driver.major()
         ));
         return Some(
@@ -158,19 +163,6 @@ fn against_runtime(case: &Case, driver: Dotted, cuda: Dotted, users: &[&str]) ->
             .fixes(older_torch)
             .fix(Fix::advice(format!("upgrade the driver to {least} or later"))),
     )
-}
-
-/// Forward compatibility is not for GeForce and Titan cards.
-fn has_consumer_gpu(case: &Case) -> bool {
-    let is_model_number = |word: &str| {
-        word.len() == 4
-            && !word.ends_with("000")
-            && !word.ends_with("500")
-            && word.parse::<u16>().is_ok()
-    };
-    let mut words =
-        case.target.gpus.iter().flat_map(|gpu| &gpu.name).flat_map(|name| name.split(' '));
-    words.any(|word| ["GeForce", "GTX", "TITAN"].contains(&word) || is_model_number(word))
 }
 
 fn against_gpus(case: &Case, driver: Dotted) -> Vec<Finding> {

@@ -85,7 +85,12 @@ fn of_package(case: &Case, objects: &[&Surveyed], gpu: Capability) -> Option<Fin
     }
     if worst.is_part_of_torch() {
         let fix = case.solver().replace(&format!("has code for {gpu}"));
-        let fix = fix.unwrap_or_else(|| Fix::advice(format!("no known release has {gpu} and suits this Python and driver: use a nightly, or build torch")));
+        let fix = fix.unwrap_or_else(|| {
+            Fix::advice(format!(
+                "no known release has {gpu} and suits this Python and driver: \
+                 use a nightly, or build torch"
+            ))
+        });
         return Some(finding.fix(fix).explains([Cause::Gpu(gpu)]));
     }
     if worst.weight.as_ref().is_none_or(|weight| weight.need < Need::Required) {

@@ -2,9 +2,9 @@
 
 use itertools::Itertools;
 
-use crate::import_probe::Event;
 use crate::matrix::{Need, libraries};
 use crate::probes::child::Finished;
+use crate::probes::import::Event;
 use crate::report::words::{count, list};
 use crate::report::{Cause, Check, Code, Finding, Fix, Layer, Report, Severity, Table};
 use crate::source::paths;
@@ -121,7 +121,8 @@ fn contradiction(survey: &Survey, module: &str, outcome: &Finished<Event>) -> Op
             format!("{} loaded, which contradicts the static verdict", object.file.relative)
         }
         None => format!(
-            "`import {module}` worked without loading {}: the package hides the failure, or meets it later",
+            "`import {module}` worked without loading {}: \
+             the package hides the failure, or meets it later",
             doomed.first()?.file.relative
         ),
     };

@@ -107,7 +107,13 @@ fn overwritten(survey: &Survey, lost: &[(&Contested, &Package, &Package)]) -> Fi
         }
         _ => None,
     };
-    let record = |(contest, winner, owner): &(&Contested, &Package, &Package)| json!({ "file": environment.short(&contest.path), "written_by": winner.pin(), "belongs_to": owner.pin() });
+    let record = |(contest, winner, owner): &(&Contested, &Package, &Package)| {
+        json!({
+            "file": environment.short(&contest.path),
+            "written_by": winner.pin(),
+            "belongs_to": owner.pin(),
+        })
+    };
     let steps = [Step::Uninstall { packages: names(&intruders) }]
         .into_iter()
         .chain(remedy::reinstall(environment, &owners));
@@ -154,7 +160,14 @@ fn gone(survey: &Survey, severity: Severity, files: &[&Damaged]) -> Finding {
         }
         _ => format!("{}: gone", environment.short(&it.record.path)),
     };
-    let record = |it: &&Damaged| json!({ "file": environment.short(&it.record.path), "package": it.package.name, "size": it.size, "recorded_size": it.record.size });
+    let record = |it: &&Damaged| {
+        json!({
+            "file": environment.short(&it.record.path),
+            "package": it.package.name,
+            "size": it.size,
+            "recorded_size": it.record.size,
+        })
+    };
     Finding::new(
         severity,
         Code::FileMissing,

@@ -26,7 +26,13 @@ pub(super) fn check(case: &Case, report: &mut Report) {
         );
         let line =
             |it: &&Surveyed| format!("{}: {} ({})", it.file.relative, trouble(it), reason(it));
-        let record = |it: &&Surveyed| json!({ "file": it.file.relative, "problem": trouble(it), "harmless_because": reason(it) });
+        let record = |it: &&Surveyed| {
+            json!({
+                "file": it.file.relative,
+                "problem": trouble(it),
+                "harmless_because": reason(it),
+            })
+        };
         report.add(
             Finding::note(Code::OptionalObject, message)
                 .package(&*package)

@@ -62,7 +62,12 @@ fn unmet_requirement(survey: &Survey, unmet: &[(&str, &Requirement)]) -> Finding
             Step::install(wanted.clone()),
         ),
     };
-    let record = |(by, requirement): &(&str, &Requirement)| json!({ "package": by, "requires": requirement.to_string() });
+    let record = |(by, requirement): &(&str, &Requirement)| {
+        json!({
+            "package": by,
+            "requires": requirement.to_string(),
+        })
+    };
     Finding::new(severity, Code::RequirementUnmet, message)
         .package(by)
         .details(
@@ -131,7 +136,13 @@ fn duplicates(survey: &Survey, pairs: &[(&Package, &Package)]) -> Finding {
         site.display(),
         hidden.version
     );
-    let record = |(active, hidden): &(&Package, &Package)| json!({ "imported": active.pin(), "hidden": hidden.pin(), "hidden_in": paths::text(&hidden.site) });
+    let record = |(active, hidden): &(&Package, &Package)| {
+        json!({
+            "imported": active.pin(),
+            "hidden": hidden.pin(),
+            "hidden_in": paths::text(&hidden.site),
+        })
+    };
     Finding::new(severity, Code::DuplicatePackage, message)
         .package(&*active.name)
         .detail("hidden in", paths::text(&hidden.site))

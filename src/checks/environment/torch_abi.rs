@@ -64,7 +64,9 @@ pub(super) fn check(case: &Case, report: &mut Report) {
             report.add(finding(case, kind, &faults));
         }
         if case.solver().extensions.iter().any(|it| !it.fit.unknown.is_empty()) {
-            report.skip(Check::TorchReleases, "some symbols are in no indexed release; `stackcheck index` adds a nightly or a private build");
+            let reason = "some symbols are in no indexed release; \
+                          `stackcheck index` adds a nightly or a private build";
+            report.skip(Check::TorchReleases, reason);
         }
     }
 }
@@ -137,10 +139,7 @@ fn finding(case: &Case, kind: Kind, faults: &[Fault]) -> Finding {
         .evidence("conflicts", conflicts)
         .evidence("packages", &names)
         .evidence("installed_torch", case.survey.torch().map(|torch| &torch.version))
-        .evidence(
-            "fitting_releases",
-            case.releases.of(&fits).iter().map(|it| it.label()).collect_vec(),
-        )
+        .evidence("fitting_releases", case.releases.labels(&fits))
         .fixes(solver.reconcile(&names))
         .fixes(copy_on_disk(case, kind, faults))
         .explains([Cause::Package("torch".into())])

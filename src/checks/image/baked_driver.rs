@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::ffi::OsStr;
 
-use super::{Facts, Route, is_consumer};
+use super::{Facts, Route};
 use crate::remedy;
 use crate::report::{Code, Finding, Fix, Step};
 use crate::source::paths;
@@ -49,8 +49,7 @@ fn driver(copy: &DriverCopy, route: &Route, target: &Target) -> Option<Finding> 
         let message = format!("the image holds {name}, which may hide the host's");
         return Some(Finding::warning(code, message).likely());
     };
-    let is_forward_compatible = copy.kind == CopyKind::Compat
-        && !target.gpus.iter().any(|gpu| is_consumer(gpu) == Some(true));
+    let is_forward_compatible = copy.kind == CopyKind::Compat && !target.has_consumer_gpu();
     Some(match (version.cmp(&driver), route) {
         (Ordering::Greater, _) if is_forward_compatible => return None,
         (Ordering::Equal, _) => Finding::warning(

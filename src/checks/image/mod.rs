@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use crate::report::Report;
 use crate::source::Variables;
 use crate::survey::driver_copies::DriverCopy;
-use crate::target::{Gpu, Target};
+use crate::target::Target;
 
 /// What these checks need to know of an image.
 #[derive(Debug)]
@@ -34,10 +34,4 @@ pub enum Route {
 pub fn check(image: &Facts, target: &Target, report: &mut Report) {
     requirement::check(image.variables, target, report);
     report.findings.extend(baked_driver::check(image, target));
-}
-
-/// Whether this is a GeForce or a Titan, for which NVIDIA supports no forward compatibility.
-fn is_consumer(gpu: &Gpu) -> Option<bool> {
-    let pattern = regex_lite::Regex::new(r"GeForce|GTX|TITAN|RTX [2-9]0[5-9]0");
-    Some(pattern.expect("the pattern is well formed").is_match(gpu.name.as_ref()?))
 }

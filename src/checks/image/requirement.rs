@@ -5,11 +5,10 @@ use std::cmp::Ordering;
 
 use itertools::Itertools;
 
-use super::is_consumer;
 use crate::matrix::toolkits;
 use crate::report::{Check, Code, Finding, Fix, Report, Step, Word};
 use crate::source::Variables;
-use crate::target::Target;
+use crate::target::{Gpu, Target};
 use crate::version::Dotted;
 
 const VARIABLE: &str = "NVIDIA_REQUIRE_CUDA";
@@ -84,7 +83,7 @@ fn unmet(expression: &str, driver: Dotted, target: &Target) -> Finding {
 
 /// The answer is sure only if it is the same for every brand that the GPUs may have.
 fn evaluate(expression: &str, target: &Target) -> Met {
-    let brands = match target.gpus.iter().map(is_consumer).all_equal_value() {
+    let brands = match target.gpus.iter().map(Gpu::is_consumer).all_equal_value() {
         Ok(Some(true)) => CONSUMER_BRANDS.to_vec(),
         Ok(Some(false)) => OTHER_BRANDS.to_vec(),
         _ => [CONSUMER_BRANDS, OTHER_BRANDS].concat(),

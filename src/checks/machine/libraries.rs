@@ -6,6 +6,7 @@ use std::path::Path;
 use super::driver::windows_driver;
 use super::remedies::{self, on_host};
 use crate::host::{Container, DriverLibrary, Host, LIBCUDA, Platform};
+use crate::matrix::gpus;
 use crate::matrix::result_codes;
 use crate::report::{Cause, Code, Confidence, Finding, Fix, Step, Word};
 use crate::source::paths;
@@ -89,8 +90,9 @@ pub(super) fn mismatch(host: &Host) -> Option<Finding> {
 
 fn compat_obstacle(host: &Host, library: &DriverLibrary) -> Option<String> {
     let (module, branches) = (host.driver_version()?, &library.branches);
-    let is_consumer = |name: &String| name.contains("GeForce") || name.contains("TITAN");
-    let has_consumer_gpu = host.pci.bound().flat_map(|card| &card.model).any(is_consumer);
+
+    let has_consumer_gpu =
+        host.pci.bound().flat_map(|card| &card.model).any(|name| gpus::is_consumer(name));
     if library.version? < module {
         Some(format!("is older than the driver, {module}"))
     } else if host.cuda_init() == Some(804) || has_consumer_gpu {

@@ -77,7 +77,8 @@ pub(super) fn allow_major(host: &Host, major: u32) -> Vec<Fix> {
         None => {
             let name = host.devices.majors.owner(major).unwrap_or("nvidia*");
             let summary = format!(
-                "add `DeviceAllow=char-{name} rw` to the systemd unit that this shows, and restart it"
+                "add `DeviceAllow=char-{name} rw` to the systemd unit that this shows, \
+                 and restart it"
             );
             vec![Fix::new(summary, [Step::run(["cat", "/proc/self/cgroup"])])]
         }

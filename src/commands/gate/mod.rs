@@ -11,8 +11,7 @@ pub use self::init::init;
 use self::subject::Subject;
 use super::against::{Against, Stated};
 use crate::error::{Error, Result};
-use crate::host::{Host, Probing};
-use crate::loader::{Loader, Process};
+use crate::host::Probing;
 use crate::policy::{self, Ignore, Policy, TargetEntry, Waivers};
 use crate::report::{Check, Code, Finding, Fix, Report, Skipped};
 use crate::source::{System, paths};
@@ -80,8 +79,7 @@ fn machines(policy: &Policy, live: &System) -> Result<Vec<Machine>> {
     let machine = |name: &str, entry: &TargetEntry| {
         let mut stated = Against::in_policy(policy, entry).resolve()?;
         if entry.host {
-            let loader = Loader::new(live, None);
-            let host = Host::collect(live, &Process::start(&loader, None).0, &Probing::default());
+            let host = super::machine::host::collect(live, &Probing::default());
             stated.target = host.target();
             stated.gpu_count = Some(stated.target.gpus.len());
         }

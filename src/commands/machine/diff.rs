@@ -12,9 +12,8 @@ use crate::report::shell::Shell;
 use crate::report::words::some;
 use crate::source::paths;
 
-#[derive(Debug, Default, clap::Args, serde::Deserialize)]
+#[derive(Debug, Default, clap::Args)]
 #[group(skip)]
-#[serde(default, deny_unknown_fields)]
 pub struct Options {
     /// One machine before and after, or one snapshot from each node
     #[arg(value_name = "SNAPSHOT", required = true, num_args = 2..)]

@@ -14,9 +14,8 @@ use crate::report::words::count;
 use crate::report::{Check, Layer, Report};
 use crate::source::{System, paths};
 
-#[derive(Debug, Default, clap::Args, serde::Deserialize)]
+#[derive(Debug, Default, clap::Args)]
 #[group(skip)]
-#[serde(default, deny_unknown_fields)]
 pub struct Options {
     /// Fail unless exactly this many GPUs are usable
     #[arg(long, value_name = "N")]
@@ -56,7 +55,7 @@ pub(super) fn probing(launch: bool, timeout: Option<u32>) -> Probing {
 }
 
 /// The machine as a program with no search path of its own finds it.
-pub(super) fn collect(system: &System, probing: &Probing) -> Host {
+pub fn collect(system: &System, probing: &Probing) -> Host {
     let loader = Loader::new(system, None);
     Host::collect(system, &Process::start(&loader, None).0, probing)
 }

@@ -15,9 +15,8 @@ use crate::report::words::{count, list, printable};
 use crate::report::{Check, Code, Finding, Fix, Layer, Report, Section, Step, Table};
 use crate::source::{System, paths};
 
-#[derive(Debug, Default, clap::Args, serde::Deserialize)]
+#[derive(Debug, Default, clap::Args)]
 #[group(skip)]
-#[serde(default, deny_unknown_fields)]
 pub struct Options {
     /// A configuration file, a Proxmox id or a container's name [default: every container]
     pub config: Option<PathBuf>,

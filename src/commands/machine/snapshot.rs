@@ -8,9 +8,8 @@ use crate::error::Result;
 use crate::host::snapshot::Snapshot;
 use crate::source::System;
 
-#[derive(Debug, Default, clap::Args, serde::Deserialize)]
+#[derive(Debug, Default, clap::Args)]
 #[group(skip)]
-#[serde(default, deny_unknown_fields)]
 pub struct Options {
     /// Also record this Python environment's packages and libraries
     #[arg(long, value_name = "PATH")]

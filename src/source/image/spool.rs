@@ -108,7 +108,8 @@ fn is_inspectable(path: &Path, len: u64, start: &[u8]) -> bool {
 /// Tells a failure of the temporary folder apart from a fault in the image.
 pub(super) fn no_room(cause: io::Error) -> io::Error {
     let message = format!(
-        "cannot write a temporary file in {} ({cause}); set TMPDIR to a folder with room for the unpacked image",
+        "cannot write a temporary file in {} ({cause}); \
+         set TMPDIR to a folder with room for the unpacked image",
         std::env::temp_dir().display()
     );
     io::Error::new(cause.kind(), message)

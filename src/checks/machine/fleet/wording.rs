@@ -46,11 +46,15 @@ impl Fleet<'_> {
             _ if severity == Severity::Note => finding,
             Code::MajorMoved => explain_move(finding, lead, all),
             Code::PackagesDiffer => self.explain_packages(finding, alike, &odd),
-            Code::DriverDiffers => finding
-                .detail("so", "the newest CUDA that runs may differ, and LXC containers need the new libraries")
-                .fix(self.look_at(odd[0], "install the same driver everywhere; this checks the other")),
+            Code::DriverDiffers => {
+                let effect = "the newest CUDA that runs may differ, \
+                              and LXC containers need the new libraries";
+                let advice = "install the same driver everywhere; this checks the other";
+                finding.detail("so", effect).fix(self.look_at(odd[0], advice))
+            }
             Code::CudaStateDiffers => {
-                let works = |member: usize| self.members[member].snapshot.host.cuda_init() == Some(0);
+                let works =
+                    |member: usize| self.members[member].snapshot.host.cuda_init() == Some(0);
                 let broken = lead.values.iter().positions(Option::is_some).find(|it| !works(*it));
                 finding.fix(self.look_at(broken.unwrap_or(odd[0]), "find why CUDA fails"))
             }
