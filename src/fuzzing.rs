@@ -40,7 +40,7 @@ fn elf_tables(bytes: &[u8]) {
     let _ = (elf::relocated_symbols(&blob), sections::read(&blob, ".rodata"));
     if let Ok(Object { symbols, .. }) = Object::read(&blob) {
         symbols.imports().for_each(|import| _ = symbols.satisfies(&import));
-        symbols.exports().flat_map(str::from_utf8).for_each(|name| _ = symbols.defines(name));
+        symbols.exports(|_| true).iter().for_each(|name| _ = symbols.defines(name));
         symbols.required_versions().for_each(|need| _ = symbols.provides_version(need.name));
     }
 }

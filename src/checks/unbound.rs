@@ -6,8 +6,9 @@ use std::ops::Range;
 use itertools::Itertools;
 use serde_json::json;
 
+use crate::elf::Object;
 use crate::elf::demangle::readable;
-use crate::elf::near_miss::{self, NearMiss};
+use crate::elf::near_miss::{self, Namesakes, NearMiss};
 use crate::report::Finding;
 use crate::report::words::count;
 use crate::torch::releases::Releases;
@@ -27,16 +28,16 @@ pub struct Unbound {
 /// Merges `(symbol, file)` pairs and finds each symbol's near miss. The most telling come first.
 pub fn gather<'a>(
     uses: impl IntoIterator<Item = (&'a str, String)>,
-    exports: impl Iterator<Item = &'a [u8]>,
+    providers: impl IntoIterator<Item = &'a Object>,
 ) -> Vec<Unbound> {
     let mut files: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
     uses.into_iter().for_each(|(symbol, file)| _ = files.entry(symbol).or_default().insert(file));
-    let near_misses = near_miss::find_all(&files.keys().copied().collect_vec(), exports);
-    let symbols = files.into_iter().zip(near_misses);
-    let symbols = symbols.map(|((name, files), near_miss)| Unbound {
+    let providers = providers.into_iter().map(|object| &object.symbols).collect_vec();
+    let namesakes = Namesakes::find(files.keys().copied(), &providers);
+    let symbols = files.into_iter().map(|(name, files)| Unbound {
         name: name.to_owned(),
         files,
-        near_miss,
+        near_miss: near_miss::closest(name, namesakes.of(name)),
     });
     let rank = |it: &Unbound| {
         let changes = it.near_miss.as_ref().map_or(usize::MAX, |miss| miss.changes.len());

@@ -73,12 +73,8 @@ fn read_build(path: &Path, options: &Options) -> Result<(Release, BTreeSet<Strin
     let first =
         binaries.first().ok_or_else(|| Error::invalid(path, "its torch has no libraries"))?;
 
-    let exports = binaries
-        .iter()
-        .flat_map(|binary| binary.object.symbols.exports())
-        .filter(|name| torch::owns(name));
     let exports: BTreeSet<_> =
-        exports.filter_map(|name| Some(str::from_utf8(name).ok()?.to_owned())).collect();
+        binaries.iter().flat_map(|binary| binary.object.symbols.exports(torch::owns)).collect();
     let kernels = side.system.source.open(&build.folder.join("lib/libtorch_cuda.so")).ok();
     let gpu_code = kernels
         .map(|blob| fatbin::read(&blob))

@@ -3,10 +3,12 @@
 use std::fmt;
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rayon::prelude::*;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use similar::{Algorithm, DiffTag};
 
+use super::Symbols;
 use super::demangle::{self, Signature};
 
 /// Exports compared with one symbol. Only a heavily instantiated template has more.
@@ -35,25 +37,27 @@ pub enum Change {
     TemplateArguments,
 }
 
-/// Finds near misses for several symbols in one pass over `exports`.
-pub fn find_all<'a>(
-    wanted: &[&str],
-    exports: impl Iterator<Item = &'a [u8]>,
-) -> Vec<Option<NearMiss>> {
-    let stems = wanted.iter().map(|symbol| demangle::stem(symbol.as_bytes()));
-    let mut namesakes: FxHashMap<&[u8], Vec<&str>> =
-        stems.filter(|stem| !stem.is_empty()).map(|stem| (stem, Vec::new())).collect();
-    if !namesakes.is_empty() {
-        for export in exports {
-            if let Some(list) = namesakes.get_mut(demangle::stem(export)) {
-                list.extend(str::from_utf8(export));
-            }
+/// What some libraries export under the same names as some symbols, whatever the parameters.
+#[derive(Debug)]
+pub struct Namesakes(FxHashMap<Vec<u8>, Vec<String>>);
+
+impl Namesakes {
+    pub fn find<'a>(symbols: impl Iterator<Item = &'a str>, libraries: &[&Symbols]) -> Self {
+        let stems = symbols.map(|symbol| demangle::stem(symbol.as_bytes()));
+        let stems: FxHashSet<_> = stems.filter(|stem| !stem.is_empty()).collect();
+        let searched = if stems.is_empty() { &[] } else { libraries };
+        let in_library = |it: &&Symbols| it.exports(|name| stems.contains(demangle::stem(name)));
+        let found: Vec<_> = searched.par_iter().with_max_len(1).flat_map_iter(in_library).collect();
+        let mut by_stem: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        for name in found {
+            by_stem.entry(demangle::stem(name.as_bytes()).to_vec()).or_default().push(name);
         }
+        Self(by_stem)
     }
-    let closest_to = |symbol: &&str| {
-        closest(symbol, namesakes.get(demangle::stem(symbol.as_bytes()))?.iter().copied())
-    };
-    wanted.iter().map(closest_to).collect()
+
+    pub fn of(&self, symbol: &str) -> impl Iterator<Item = &str> {
+        self.0.get(demangle::stem(symbol.as_bytes())).into_iter().flatten().map(String::as_str)
+    }
 }
 
 pub fn closest<'a>(symbol: &str, candidates: impl Iterator<Item = &'a str>) -> Option<NearMiss> {
@@ -238,8 +242,11 @@ mod tests {
     const CXX11: &str = "_ZN3c101fERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE";
 
     fn words(wanted: &str, exports: &[&str]) -> Option<String> {
-        let found = find_all(&[wanted], exports.iter().map(|export| export.as_bytes())).pop()?;
-        Some(found?.changes.iter().join("; "))
+        let is_namesake =
+            |it: &&str| demangle::stem(it.as_bytes()) == demangle::stem(wanted.as_bytes());
+        Some(
+            closest(wanted, exports.iter().copied().filter(is_namesake))?.changes.iter().join("; "),
+        )
     }
 
     #[test]

@@ -37,6 +37,17 @@ impl Strings {
             }
         }
     }
+
+    /// Visits the strings at sorted offsets, and keeps no page for it.
+    pub fn scan(&self, offsets: &[usize], mut visit: impl FnMut(&[u8])) {
+        let Self::Paged { table, .. } = self else {
+            return offsets.iter().for_each(|&offset| visit(self.at(offset)));
+        };
+        for neighbours in offsets.chunk_by(|a, b| a / PAGE == b / PAGE) {
+            let page = read_page(table, neighbours[0] / PAGE);
+            neighbours.iter().for_each(|offset| visit(string_at(&page, offset % PAGE)));
+        }
+    }
 }
 
 fn read_page(table: &Blob, number: usize) -> Vec<u8> {
@@ -60,11 +71,14 @@ mod tests {
         let names: Vec<_> = (1..2200).map(|len| vec![b'a' + (len % 26) as u8; len]).collect();
         let strings = Strings::read(Blob::from_bytes(&names.join(&0))).unwrap();
         assert!(matches!(strings, Strings::Paged { .. }));
-        let mut offset = 0;
-        for name in &names {
-            assert_eq!(strings.at(offset), name);
-            offset += name.len() + 1;
-        }
+        let next = |offset: &mut usize, name: &Vec<u8>| {
+            Some(std::mem::replace(offset, *offset + name.len() + 1))
+        };
+        let offsets: Vec<_> = names.iter().scan(0, next).collect();
+        assert!(offsets.iter().map(|&offset| strings.at(offset)).eq(&names));
+        let mut scanned = Vec::new();
+        strings.scan(&offsets, |name| scanned.push(name.to_vec()));
+        assert!(scanned == names);
         assert_eq!(strings.at(usize::MAX), b"");
     }
 }

@@ -109,9 +109,16 @@ impl Symbols {
         })
     }
 
-    pub fn exports(&self) -> impl Iterator<Item = &[u8]> {
+    /// The exported names that are `wanted`. This reads the whole string table, from first to last.
+    pub fn exports(&self, wanted: impl Fn(&[u8]) -> bool) -> Vec<String> {
         let exported = self.entries.iter().filter(|entry| entry.role == Role::Export);
-        exported.map(|entry| symbol_name(&self.strings, entry))
+        let mut offsets: Vec<_> = exported.map(|entry| entry.name as usize).collect();
+        offsets.sort_unstable();
+        let mut names = Vec::new();
+        self.strings.scan(&offsets, |name| {
+            names.extend(wanted(name).then(|| String::from_utf8_lossy(name).into_owned()));
+        });
+        names
     }
 
     /// Whether the loader would bind `import` to a definition here.

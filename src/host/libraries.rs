@@ -90,7 +90,7 @@ impl DriverLibrary {
 }
 
 fn exports(library: &Library) -> BTreeSet<String> {
-    library.object.symbols.exports().map(|name| String::from_utf8_lossy(name).into()).collect()
+    library.object.symbols.exports(|_| true).into_iter().collect()
 }
 
 /// Newer releases hold `{"driver":[535,570,580],...}` in an ELF note.

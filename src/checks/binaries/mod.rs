@@ -1,17 +1,18 @@
 //! Binaries held against the libraries that were given, and against nothing else.
 
+mod consumer;
 pub mod needs;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use itertools::{Either, Itertools};
+use itertools::Itertools;
 
+pub use self::consumer::Consumer;
 use super::{grouped, unbound};
-use crate::elf::{Object, demangle};
+use crate::elf::Object;
 use crate::loader::MissingSymbol;
-use crate::matrix::libraries;
 use crate::python::{Package, variants};
 use crate::remedy;
 use crate::report::words::{count, list, some};
@@ -21,25 +22,12 @@ use crate::torch::fit::Fit;
 use crate::torch::releases::Releases;
 use crate::torch::{self, Build};
 
-/// What every program has. A symbol that these could define is not expected of a provider.
-const RUNTIME: [&str; 8] =
-    ["libc", "libm", "libdl", "librt", "libpthread", "libutil", "libstdc++", "libgcc_s"];
-
 #[derive(Debug)]
 pub struct Binary {
     pub path: PathBuf,
     /// The path as it is reported.
     pub name: String,
     pub object: Arc<Object>,
-}
-
-#[derive(Debug)]
-pub struct Consumer<'a> {
-    pub binary: &'a Binary,
-    /// The providers, and the consumer's own libraries.
-    pub scope: Vec<&'a Binary>,
-    pub bound: usize,
-    pub unbound: Vec<MissingSymbol>,
 }
 
 #[derive(Debug)]
@@ -154,75 +142,8 @@ pub fn check(linkage: &Linkage, releases: &Releases, report: &mut Report) {
     }
 }
 
-type Unchecked<'a> = Vec<(String, &'a MissingSymbol)>;
-
-impl Consumer<'_> {
-    fn not_given(&self) -> impl Iterator<Item = &str> {
-        self.binary
-            .object
-            .needed_names()
-            .filter(|name| !self.scope.iter().any(|it| it.answers_to(name)))
-    }
-
-    /// The symbols that the providers should have had, and the others, each with its likely owner.
-    fn sort_unbound(&self) -> (Vec<&MissingSymbol>, Unchecked<'_>) {
-        self.unbound.iter().partition_map(|symbol| match self.other_owner(symbol) {
-            None => Either::Left(symbol),
-            Some(owner) => Either::Right((owner, symbol)),
-        })
-    }
-
-    fn other_owner(&self, symbol: &MissingSymbol) -> Option<String> {
-        let is_given = |is_it: &dyn Fn(&str) -> bool| {
-            self.scope.iter().any(|it| is_it(&paths::file_name(&it.path)))
-        };
-        let name = symbol.name.as_str();
-        if let Some(library) = &symbol.library {
-            return (!self.scope.iter().any(|it| it.answers_to(library))).then(|| library.clone());
-        }
-        if torch::owns(name.as_bytes()) {
-            // libtorch.so only gathers the others.
-            let lacks_part =
-                self.not_given().any(|it| torch::is_library(it) && it != "libtorch.so");
-            return (lacks_part || !is_given(&torch::is_library)).then(|| "torch".to_owned());
-        }
-        if let Some(known) = libraries::cuda_library_of_symbol(name) {
-            return (!is_given(&|it| known.ships(it))
-                || self.not_given().any(|it| known.ships(it)))
-            .then(|| known.title.clone());
-        }
-        if name.trim_start_matches('_').starts_with("Py") {
-            return Some("Python".into());
-        }
-        if libraries::is_driver_symbol(name) && !is_given(&libraries::is_driver_library) {
-            return Some("the driver".into());
-        }
-        let is_runtime =
-            |it: &&str| RUNTIME.contains(&paths::library_stem(it)) || it.starts_with("ld-");
-        let mut others = self.not_given().filter(|it| !is_runtime(it)).peekable();
-        let namespace = demangle::root_name(name.as_bytes());
-        let is_standard =
-            name.starts_with("_Z") && (namespace.is_empty() || namespace.starts_with(b"__"));
-        let has_namesake = || {
-            let stem = demangle::stem(name.as_bytes());
-            !stem.is_empty()
-                && self
-                    .scope
-                    .iter()
-                    .flat_map(|it| it.object.symbols.exports())
-                    .any(|it| demangle::stem(it) == stem)
-        };
-        match others.peek().is_some() {
-            _ if is_standard || name.starts_with("__") => Some("the system".into()),
-            true if !has_namesake() => Some(some(others, 2).replace(" and ", " or ")),
-            _ => None,
-        }
-    }
-}
-
 fn mismatch(linkage: &Linkage, uses: Vec<(&str, String)>, releases: &Releases) -> Option<Finding> {
-    let exports = linkage.providers.iter().flat_map(|provider| provider.object.symbols.exports());
-    let symbols = unbound::gather(uses, exports);
+    let symbols = unbound::gather(uses, linkage.providers.iter().map(|it| &*it.object));
     let is_torch = symbols.iter().any(|symbol| torch::owns(symbol.name.as_bytes()));
     let abi = unbound::string_abi(&symbols).map(|wanted| {
         format!("built with _GLIBCXX_USE_CXX11_ABI={}, unlike the provider", u8::from(wanted))

@@ -45,7 +45,7 @@ fn lacking_symbols(case: &Case) -> Vec<Finding> {
         uses.filter_map(|(fault, symbol)| Some((provider_of(fault, symbol)?, fault, symbol)));
     let of_provider = |group: Vec<(&Library, &Fault, &MissingSymbol)>| {
         let uses = group.iter().map(|(_, fault, it)| (it.name.as_str(), case.file_of(fault)));
-        let symbols = unbound::gather(uses, std::iter::empty());
+        let symbols = unbound::gather(uses, []);
         let message = format!("lacks {}", some(symbols.iter().map(|it| &it.name), 1));
         let weights = group.iter().map(|(_, fault, _)| fault.weight);
         let finding = weighed(weights, Code::LibraryTooOld, message);

@@ -101,10 +101,7 @@ fn missing_symbols(case: &Case, group: &[(&Fault, &str)]) -> Finding {
     let root = group[0].0.root;
     let in_scope = faults().flat_map(|fault| &fault.load.group).unique_by(|library| library.id);
     let uses = group.iter().map(|(fault, symbol)| (*symbol, case.file_of(fault)));
-    let symbols = unbound::gather(
-        uses,
-        in_scope.clone().flat_map(|library| library.object.symbols.exports()),
-    );
+    let symbols = unbound::gather(uses, in_scope.clone().map(|library| &*library.object));
 
     let near_miss = symbols[0].near_miss.as_ref();
     let provider = near_miss

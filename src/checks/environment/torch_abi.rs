@@ -159,7 +159,7 @@ fn with_symbols(case: &Case, torch: &Build, faults: &[Fault], finding: Finding) 
         .chain(faults.iter().flat_map(|it| &it.load.group));
     let own =
         loaded.filter(|library| torch::is_library(&library.name())).unique_by(|library| library.id);
-    let symbols = unbound::gather(uses, own.flat_map(|library| library.object.symbols.exports()));
+    let symbols = unbound::gather(uses, own.map(|library| &*library.object));
     let abi = unbound::string_abi(&symbols).map(|wanted| {
         let (wanted, found) = (u8::from(wanted), u8::from(!wanted));
         format!(
