@@ -44,7 +44,7 @@ impl Config {
 
     /// The line after which an entry goes: past all that could override it, and above any snapshot.
     fn place_for(&self, key: &str) -> usize {
-        let family = key.trim_end_matches(".allow");
+        let family = key.trim_end_matches(".allow").trim_end_matches(".deny");
         let own = || self.entries.iter().filter(|it| self.owns(it)).map(|entry| &entry.line);
         let last = |prefix| own().filter(|it| it.key.starts_with(prefix)).map(|it| it.number).max();
         let end = own().map(|line| line.number).max().unwrap_or(0);

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use tempfile::NamedTempFile;
 
 use super::{Config, Dialect, syntax};
@@ -28,13 +29,27 @@ pub struct ConfigFile {
 impl ConfigFile {
     /// `name` is a path, a Proxmox id or the name of a plain container.
     pub fn find(system: &System, name: &Path) -> Result<Self> {
-        let by_id = PathBuf::from(format!("{PROXMOX_FOLDER}/{}.conf", name.display()));
+        let by_id = proxmox_path(name);
         let by_name = Path::new(PLAIN_FOLDER).join(name).join("config");
         let is_bare = !name.to_string_lossy().contains('/');
         let containers = [&by_id, &by_name].into_iter().filter(|_| is_bare).cloned();
-        let mut candidates = containers.chain([system.locate(name)]);
-        if let Some(path) = candidates.find(|path| system.source.exists(path)) {
-            return Self::at(&system.source, path);
+        let candidates = containers.chain([system.locate(name)]).collect_vec();
+        if let Some(path) = candidates.iter().find(|path| system.source.exists(path)) {
+            if let Some(origin) = generated_from(&system.source, path) {
+                let reason =
+                    format!("Proxmox makes it anew at each start; check {}", origin.display());
+                return Err(Error::invalid(path, reason));
+            }
+            return Self::at(&system.source, path.clone());
+        }
+        let is_denied = |path: &&PathBuf| {
+            system
+                .source
+                .metadata(path)
+                .is_err_and(|it| it.kind() == io::ErrorKind::PermissionDenied)
+        };
+        if let Some(path) = candidates.iter().find(is_denied) {
+            return Err(Error::invalid(path, "permission denied; run this as root"));
         }
         if is_bare && !name.exists() {
             let tried = format!("{} and {}", by_id.display(), by_name.display());
@@ -50,10 +65,8 @@ impl ConfigFile {
         found.retain(|path| {
             path.file_stem().is_some_and(|id| id.to_string_lossy().parse::<u32>().is_ok())
         });
-        // Proxmox generates the files in LXC's own folder, and would overwrite an edit.
-        if found.is_empty() {
-            found = source.glob(PLAIN_FOLDER, "*/config");
-        }
+        let plain = source.glob(PLAIN_FOLDER, "*/config").into_iter();
+        found.extend(plain.filter(|path| generated_from(source, path).is_none()));
         if found.is_empty() {
             return Err(Error::usage(format!(
                 "no container can be read in {PROXMOX_FOLDER} or {PLAIN_FOLDER}; run this as root \
@@ -127,6 +140,16 @@ impl ConfigFile {
             format!("left as it was, since writing failed: {}", error.kind()),
         )
     }
+}
+
+/// The Proxmox configuration behind a file in LXC's own folder.
+fn generated_from(source: &Source, path: &Path) -> Option<PathBuf> {
+    let name = path.strip_prefix(PLAIN_FOLDER).ok()?.parent()?;
+    Some(proxmox_path(name)).filter(|origin| source.exists(origin))
+}
+
+fn proxmox_path(id: &Path) -> PathBuf {
+    format!("{PROXMOX_FOLDER}/{}.conf", id.display()).into()
 }
 
 pub(super) fn read(source: &Source, path: &Path) -> io::Result<Vec<u8>> {

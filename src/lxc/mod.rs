@@ -3,6 +3,7 @@
 
 mod edit;
 mod file;
+mod mount;
 mod passthrough;
 mod rules;
 pub mod syntax;
@@ -13,7 +14,8 @@ use std::rc::Rc;
 
 pub use self::edit::Edit;
 pub use self::file::ConfigFile;
-pub use self::passthrough::{Mount, RuleEntry};
+pub use self::mount::Mount;
+pub use self::passthrough::RuleEntry;
 pub use self::rules::{Filter, Rule};
 pub use self::syntax::{Dialect, Flaw, Line};
 use crate::host::Cgroups;
@@ -119,6 +121,13 @@ impl Config {
 
     pub fn is_unprivileged(&self) -> bool {
         self.entries.iter().any(|entry| makes_unprivileged(&entry.line))
+    }
+
+    /// The first mention of a GPU in a snapshot's section, where lines added with `>>` end up.
+    pub fn gpu_line_in_snapshot(&self) -> Option<usize> {
+        let live = syntax::live(&self.bytes, self.dialect).count();
+        let mut lines = (1..).zip(syntax::split(&self.bytes)).skip(live);
+        Some(lines.find(|(_, line)| memchr::memmem::find(line, b"/dev/nvidia").is_some())?.0)
     }
 
     pub fn proxmox_id(&self) -> Option<u32> {

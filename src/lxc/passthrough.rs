@@ -2,19 +2,8 @@
 
 use std::path::Path;
 
-use super::{Config, Entry, Filter, Rule};
+use super::{Config, Entry, Filter, Mount, Rule};
 use crate::host::{Cgroups, Majors};
-
-/// Something from the host's `/dev` that appears in the container.
-#[derive(Debug)]
-pub struct Mount<'a> {
-    pub entry: &'a Entry,
-    pub source: String,
-    /// Whether the container starts without it.
-    pub optional: bool,
-    /// For a `devN` entry, the access that Proxmox grants with it.
-    access: Option<&'static str>,
-}
 
 #[derive(Debug)]
 pub struct RuleEntry<'a> {
@@ -79,37 +68,5 @@ impl Config {
     pub fn free_device_keys(&self) -> impl Iterator<Item = String> {
         let keys = (0..256).map(|index| format!("dev{index}"));
         keys.filter(|key| self.entries.iter().all(|entry| entry.line.key != *key))
-    }
-}
-
-impl<'a> Mount<'a> {
-    fn of_fstab_line(entry: &'a Entry) -> Option<Self> {
-        let mut fields = entry.line.value.split_whitespace();
-        let source = fields.next()?.trim_end_matches('/').into();
-        let optional = fields.nth(2)?.split(',').any(|option| option == "optional");
-        Some(Self { entry, source, optional, access: None })
-    }
-
-    /// `dev0: [path=]/dev/X[,mode=0666][,deny-write=1]`
-    fn of_device_entry(entry: &'a Entry) -> Option<Self> {
-        entry.line.key.strip_prefix("dev")?.parse::<u8>().ok()?;
-        let options = || entry.line.value.split(',').map(str::trim);
-        let path =
-            options().map(|it| it.trim_start_matches("path=")).find(|it| it.starts_with('/'));
-        let access = if options().any(|option| option == "deny-write=1") { "r" } else { "rw" };
-        Some(Self { entry, source: path?.into(), optional: false, access: Some(access) })
-    }
-
-    pub fn is_device_entry(&self) -> bool {
-        self.access.is_some()
-    }
-
-    pub fn is_nvidia(&self) -> bool {
-        self.source.starts_with("/dev/nvidia")
-    }
-
-    /// Whether it is this node, or a folder that holds it.
-    pub fn provides(&self, path: &str) -> bool {
-        Path::new(path).starts_with(&self.source)
     }
 }

@@ -119,6 +119,11 @@ impl Filter {
         !self.allows_by_default && (self.version == Cgroups::V1 || !self.exceptions.is_empty())
     }
 
+    /// Whether deny rules make a difference.
+    pub fn is_open(&self) -> bool {
+        self.allows_by_default
+    }
+
     pub fn allows(&self, device: Numbers) -> bool {
         if self.is_closed() {
             self.exceptions.iter().any(|rule| rule.covers(device))

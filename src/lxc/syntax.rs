@@ -5,6 +5,9 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use super::Rule;
+use crate::host::Cgroups;
+
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -27,6 +30,8 @@ pub struct Line {
 pub enum Flaw {
     /// The line has no effect.
     Ignored(&'static str),
+    /// The line is read, and does not do what it was written for.
+    Ineffective(&'static str),
     /// The container does not start.
     Refused(&'static str),
 }
@@ -67,13 +72,24 @@ impl Line {
         let is_odd_space = |c: char| c.is_whitespace() && !c.is_ascii();
         let odd_space = Flaw::Refused("it holds a non-breaking space, as text from the web does");
         let value = value.unwrap_or(rest).trim().replace(is_odd_space, " ");
-        Some(Self {
-            number,
-            key: key.into(),
-            value: unquote(&value).into(),
-            flaw: flaw.or((is_lxc && raw.contains(is_odd_space)).then_some(odd_space)),
-        })
+        let value = unquote(&value);
+        let meant = key_for(value, key).filter(|meant| is_lxc && meant != key);
+        let flaw = flaw.or((is_lxc && raw.contains(is_odd_space)).then_some(odd_space));
+        let flaw = flaw.or(meant.as_ref().map(|_| Flaw::Ineffective("its key is misspelled")));
+        Some(Self { number, key: meant.unwrap_or_else(|| key.into()), value: value.into(), flaw })
     }
+}
+
+/// A device rule or a GPU's mount tells by its value which key it needs.
+fn key_for(value: &str, written: &str) -> Option<String> {
+    if value.starts_with("/dev/nvidia") && value.contains(" bind") {
+        return Some("lxc.mount.entry".into());
+    }
+    let is_rule = written.contains("dev") && value.contains(':') && Rule::parse(value).is_some();
+    let version = if written.contains('2') { Cgroups::V2 } else { Cgroups::V1 };
+    let ending = written.rsplit('.').next()?;
+    let verb = ["allow", "deny"].into_iter().find(|verb| ending.starts_with(&verb[..3]))?;
+    is_rule.then(|| format!("{}.{verb}", version.lxc_prefix()))
 }
 
 /// `rest` is what follows the key.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::server::{BUSES, PLAIN, PROXMOX, Server};
+use crate::server::{BUSES, CONFIG, PLAIN, PROXMOX, Server};
 use crate::support::{Run, assert_mentions, first_fix};
 
 const PLAIN_PATH: &str = "/var/lib/lxc/llm/config";
@@ -223,6 +223,7 @@ fn a_line_that_would_be_misread_is_named_and_corrected() {
     let rule = "lxc.cgroup2.devices.allow: c 504:* rwm";
     let rows = [
         (format!("  {rule}"), "Proxmox ignores line 12: it is indented"),
+        (rule.replace("devices", "device"), "line 12 does not work: its key is misspelled"),
         (rule.replace(" rwm", ""), "LXC refuses line 12: a rule is"),
         (rule.replace("c 504", "c\u{a0}504"), "LXC refuses line 12: it holds a non-breaking space"),
     ];
@@ -235,6 +236,85 @@ fn a_line_that_would_be_misread_is_named_and_corrected() {
     let server = Server::before_upgrade();
     server.0.write(PLAIN_PATH, PLAIN.replace("allow = c 504", "allow: c 504"));
     assert_mentions(mend(&server, &["llm"], "error", "lxc-syntax"), &["only Proxmox takes `:`"]);
+}
+
+#[test]
+fn a_mount_that_would_not_give_the_node_is_named_and_corrected() {
+    let mount = "entry: /dev/nvidia-uvm dev/nvidia-uvm none bind,optional,create=file";
+    let rows = [
+        (mount.replace(" dev/", " /dev/"), "drop the slash"),
+        (mount.replace("uvm none", "uvm-tools none"), "another name"),
+        (mount.replace(",create=file", ""), "without `create=`"),
+        (mount.replace("bind,", ""), "has no `bind`"),
+        (mount.replace(" bind,optional,create=file", ""), "has no `bind`"),
+        (mount.replace("entry", "entries"), "its key is misspelled"),
+    ];
+    let server = Server::before_upgrade();
+    for (line, message) in rows {
+        server.configure(PROXMOX.replace(mount, &line));
+        assert_mentions(&mend(&server, &["101"], "error", "lxc-syntax")["message"], &[message]);
+        assert_eq!(server.config(), PROXMOX);
+    }
+    let harmless = [
+        PROXMOX.replace(" dev/", " /var/lib/lxc/101/rootfs/dev/"),
+        with_line("lxc.autodev: 0").replace(",create=file", ""),
+        with_line("lxc.mount.entry: /dev/nvidia-modeset dev/nvidia-modeset none bind,optional"),
+    ];
+    for config in harmless {
+        server.configure(config);
+        server.command(&["lxc", "101"]).report().assert_clean();
+    }
+}
+
+#[test]
+fn a_rule_that_may_be_another_devices_stays() {
+    let server = Server::before_upgrade();
+    server.boot("6.17.2-1-pve", "237 nvidia-caps\n241 hidraw\n507 kfd\n509 nvidia-uvm");
+    server.configure(with_line("lxc.hook.autodev: /usr/local/bin/make-kfd"));
+    mend(&server, &["101"], "error", "lxc-device-blocked");
+    assert_mentions(server.config(), &["c 507:* rwm", "c 509:* rwm"]);
+
+    server.configure(with_line("lxc.mount.entry: /dev/hidraw0 dev/hidraw0 none bind,create=file"));
+    let report = server.command(&["lxc", "101", "--write"]).report();
+    assert_mentions(report.only("warning", "lxc-stale-rule"), &["by hand"]);
+    assert_mentions(server.config(), &["c 504:* rwm\nlxc.cgroup2.devices.allow: c 507:* rwm"]);
+    assert!(!server.config().contains("c 237"));
+}
+
+#[test]
+fn one_numa_node_is_kept_where_every_device_is_allowed() {
+    let server = Server::before_upgrade();
+    server.configure(with_line("lxc.cgroup2.devices.allow: a"));
+    mend(&server, &["101", "--numa-node", "1"], "error", "lxc-gpu-on-other-node");
+    assert_mentions(server.config(), &["deny: c 195:0 rwm", "deny: c 195:3 rwm"]);
+}
+
+#[test]
+fn the_lasting_cure_is_offered_only_where_it_is_enough() {
+    let server = Server::after_upgrade();
+    server.configure(PROXMOX.replace("c 195:*", "c 1:3"));
+    assert!(
+        !mend(&server, &["101"], "error", "lxc-device-blocked").to_string().contains("pct set")
+    );
+}
+
+#[test]
+fn lines_that_were_added_below_a_snapshot_are_pointed_out() {
+    let server = Server::before_upgrade();
+    server.configure("arch: amd64\n\n[old]\narch: amd64\ndev0: /dev/nvidia0\n");
+    let report = server.command(&["lxc", "101"]).report();
+    assert_mentions(&report.0["layers"], &["0 GPUs (line 5 belongs to a snapshot)"]);
+}
+
+#[test]
+fn plain_containers_are_checked_beside_proxmoxs_but_not_the_files_that_it_generates() {
+    let server = Server::before_upgrade();
+    server.0.write(PLAIN_PATH, PLAIN);
+    server.0.write("/var/lib/lxc/101/config", PLAIN);
+    let report = server.command(&["lxc"]).report();
+    let containers = report.0["facts"]["containers"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(containers.iter().map(|it| &it["config"])), [CONFIG, PLAIN_PATH]);
+    assert_mentions(server.command(&["lxc", "/var/lib/lxc/101/config"]).run().stderr, &[CONFIG]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{Fault, Passthrough};
 use crate::host::Devices;
-use crate::lxc::{Edit, Entry, Flaw, Rule};
+use crate::lxc::{Edit, Entry, Flaw, Mount, Rule};
 use crate::report::words::count;
 use crate::report::{Code, Finding, Fix, Severity, Step};
 
@@ -54,7 +54,24 @@ fn flawed_entries<'a>(passthrough: &Passthrough<'a>) -> Vec<Flawed<'a>> {
         Some(Flawed { entry, flaw: entry.line.flaw?, value: Some(entry.line.value.clone()) })
     });
     let place = |flawed: &Flawed<'a>| (&flawed.entry.file, flawed.entry.line.number);
-    misspelled.chain(unreadable).unique_by(place).sorted_by_key(place).collect()
+    let all = misspelled.chain(flawed_mounts(passthrough)).chain(unreadable);
+    all.unique_by(place).sorted_by_key(place).collect()
+}
+
+/// Only those that stop CUDA or the container.
+fn flawed_mounts<'a>(passthrough: &Passthrough<'a>) -> Vec<Flawed<'a>> {
+    let mounts = &passthrough.mounts;
+    let autodev = passthrough.config.values("lxc.autodev");
+    let keeps_dev = autodev.last().is_some_and(|entry| entry.line.value == "0");
+    let of_mount = |mount: &Mount<'a>| {
+        let is_in_folder =
+            mounts.iter().any(|it| it.source != mount.source && it.provides(&mount.source));
+        let flaw = mount.flaw(keeps_dev || is_in_folder)?;
+        let ends = [&mount.source, &format!("/{}", mount.target)];
+        let matters = flaw.stops_start() || ends.iter().any(|path| Devices::cuda_opens(path));
+        matters.then(|| Flawed { entry: mount.entry, flaw, value: Some(mount.corrected()) })
+    };
+    mounts.iter().filter(|mount| mount.is_nvidia()).filter_map(of_mount).collect()
 }
 
 fn concerns_gpus(passthrough: &Passthrough, entry: &Entry) -> bool {
@@ -82,6 +99,7 @@ fn describe(passthrough: &Passthrough, severity: Severity, flawed: &[Flawed]) ->
     let line = first.entry.line.number;
     let message = match first.flaw {
         Flaw::Refused(why) => format!("LXC refuses line {line}: {why}"),
+        Flaw::Ineffective(why) => format!("line {line} does not work: {why}"),
         Flaw::Ignored(why) => {
             format!("{} ignores line {line}: {why}", passthrough.config.dialect.name())
         }

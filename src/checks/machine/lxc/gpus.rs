@@ -70,9 +70,11 @@ fn on_other_nodes(passthrough: &Passthrough) -> Option<Fault> {
     let node = passthrough.numa_node?;
     let device = |minor| Numbers { major: Devices::GPU_MAJOR, minor };
     // With a rule alone, root in the container can make the node, and libcuda does.
+    let is_open = passthrough.filter.is_open() && !passthrough.config.is_unprivileged();
     let is_given = |minor: u32| {
         passthrough.gpu_mounts().any(|(_, mounted)| mounted == minor)
-            || (passthrough.filter.is_closed() && passthrough.filter.allows(device(minor)))
+            || ((is_open || passthrough.filter.is_closed())
+                && passthrough.filter.allows(device(minor)))
     };
     let others = passthrough.host.pci.bound().filter(|card| passthrough.is_elsewhere(card));
     let others = others.filter(|card| card.minor.is_some_and(is_given)).collect_vec();
@@ -93,13 +95,17 @@ fn on_other_nodes(passthrough: &Passthrough) -> Option<Fault> {
         .details("outside", others.iter().map(|card| card_line(card)))
         .evidence("cards", &others);
     let mut fault = passthrough.remove(finding, &entries);
+    let add_rule =
+        |verb, minor| passthrough.add_rule(verb, &Rule::character(Devices::GPU_MAJOR, Some(minor)));
     if wildcards.iter().any(|entry| passthrough.config.owns(entry)) {
         let wanted = passthrough.wanted_devices().into_iter().map(|(_, numbers)| numbers);
         let narrow =
             wanted.filter(|it| it.major == Devices::GPU_MAJOR).sorted_by_key(|it| it.minor);
-        fault
-            .edits
-            .extend(narrow.map(|it| passthrough.allow(Rule::character(it.major, Some(it.minor)))));
+        fault.edits.extend(narrow.map(|it| add_rule("allow", it.minor)));
+    }
+    if is_open {
+        let allowed = minors.iter().filter(|&&minor| passthrough.filter.allows(device(minor)));
+        fault.edits.extend(allowed.map(|&minor| add_rule("deny", minor)));
     }
     Some(fault)
 }

@@ -13,7 +13,7 @@ use itertools::Itertools;
 
 use super::{driver, remedies};
 use crate::host::{Cgroups, Devices, Host};
-use crate::lxc::{Config, Edit, Entry, Filter, Mount, RuleEntry};
+use crate::lxc::{Config, Edit, Entry, Filter, Mount, Rule, RuleEntry};
 use crate::report::words::count;
 use crate::report::{Finding, Fix, Step};
 use crate::source::paths;
@@ -114,7 +114,10 @@ impl<'a> Passthrough<'a> {
             0 if self.has_device_hook() => "devices left to a hook".into(),
             number => count(number, "GPU"),
         };
-        format!("{}, {privilege}, {gpus}", self.config.dialect.name())
+        let aside = self.config.gpu_line_in_snapshot().filter(|_| !self.wants_gpu());
+        let aside =
+            aside.map(|line| format!(" (line {line} belongs to a snapshot)")).unwrap_or_default();
+        format!("{}, {privilege}, {gpus}{aside}", self.config.dialect.name())
     }
 
     /// Each mount of a `/dev/nvidiaN`, with its N.
@@ -122,8 +125,9 @@ impl<'a> Passthrough<'a> {
         self.mounts.iter().filter_map(|mount| Some((mount, Devices::gpu_minor(&mount.source)?)))
     }
 
-    fn allow(&self, rule: impl ToString) -> Edit {
-        Edit::Add { key: format!("{}.allow", self.version.lxc_prefix()), value: rule.to_string() }
+    /// `verb` is `allow` or `deny`.
+    fn add_rule(&self, verb: &str, rule: &Rule) -> Edit {
+        Edit::Add { key: format!("{}.{verb}", self.version.lxc_prefix()), value: rule.to_string() }
     }
 
     /// Such as `line 12: lxc.mount.entry: /dev/nvidia4 ...`.

@@ -76,6 +76,8 @@ fn blocked_fault(passthrough: &Passthrough, blocked: &[Device], stale: &[&RuleEn
         finding = finding
             .detail("why", format!("the host has cgroup {version}, and reads only {prefix}"));
     }
+    let is_uvm_alone =
+        path == Devices::UVM && blocked.iter().all(|(_, it)| it.major != Devices::GPU_MAJOR);
     let others = blocked[1..].iter().map(|(path, _)| path);
     let effect =
         (path == Devices::UVM).then(|| "cuInit returns 999, though nvidia-smi may work".into());
@@ -91,9 +93,9 @@ fn blocked_fault(passthrough: &Passthrough, blocked: &[Device], stale: &[&RuleEn
             stale.iter().filter_map(|it| it.rule.major).unique().collect_vec(),
         )
         .evidence("rules", needed.iter().map(Rule::to_string).collect_vec())
-        .fixes((numbers.major != Devices::GPU_MAJOR).then(|| lasting_cure(passthrough)).flatten());
-    let mut fault = passthrough.remove(finding, &stale_entries);
-    fault.edits.extend(needed.iter().map(|rule| passthrough.allow(rule)));
+        .fixes(lasting_cure(passthrough).filter(|_| is_uvm_alone));
+    let mut fault = stale::remove(passthrough, finding, stale);
+    fault.edits.extend(needed.iter().map(|rule| passthrough.add_rule("allow", rule)));
     fault
 }
 
@@ -133,7 +135,8 @@ fn needed_rules(
 
     // More stale majors than blocked ones means that the rest were for NVIDIA's other drivers.
     let moved = rules.iter().filter(|rule| rule.major != Some(Devices::GPU_MAJOR)).count();
-    if stale.iter().map(|it| it.rule.major).unique().count() > moved {
+    let has_more = stale.iter().map(|it| it.rule.major).unique().count() > moved;
+    if has_more && !stale::may_be_anothers(passthrough) {
         let names = ["nvidia-caps", "nvidia-caps-imex-channels"];
         let majors = names.iter().filter_map(|name| passthrough.host.devices.majors.of(name));
         let shut = majors.filter(|&major| !passthrough.filter.allows(Numbers { major, minor: 0 }));

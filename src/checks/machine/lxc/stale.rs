@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::{Fault, Passthrough};
 use crate::lxc::RuleEntry;
 use crate::report::words::list;
-use crate::report::{Code, Finding};
+use crate::report::{Code, Finding, Fix};
 
 pub(super) fn rules<'a>(passthrough: &'a Passthrough) -> Vec<&'a RuleEntry<'a>> {
     // Until nvidia_uvm is loaded, any free major may become its own.
@@ -18,28 +18,53 @@ pub(super) fn rules<'a>(passthrough: &'a Passthrough) -> Vec<&'a RuleEntry<'a>> 
     let is_stale = |it: &&RuleEntry| {
         let is_like_nvidias =
             it.rule.is_character() && it.rule.minor.is_none_or(|minor| minor <= 2);
-        let is_unclaimed = |major| is_dynamic(major) && !is_claimed(passthrough, major);
+        let is_unclaimed =
+            |major| dynamic_majors().contains(&major) && !is_claimed(passthrough, major);
         it.allow && is_like_nvidias && it.rule.major.is_some_and(is_unclaimed)
     };
     passthrough.rules.iter().filter(is_stale).collect()
 }
 
-fn is_dynamic(major: u32) -> bool {
-    matches!(major, 234..=254 | 384..=511)
+/// Whether another device that the container mounts has no rule, and may have lost it the same way.
+pub(super) fn may_be_anothers(passthrough: &Passthrough) -> bool {
+    let has_rule =
+        |major| passthrough.rules.iter().any(|it| it.allow && it.rule.major == Some(major));
+    dynamic_majors().any(|major| is_mounted(passthrough, major) && !has_rule(major))
+}
+
+/// Removes the rules, unless it is unclear whose they were.
+pub(super) fn remove(passthrough: &Passthrough, finding: Finding, stale: &[&RuleEntry]) -> Fault {
+    if !stale.is_empty() && may_be_anothers(passthrough) {
+        let advice = "correct or remove the stale rules by hand: one may be another device's";
+        return finding.fix(Fix::advice(advice)).into();
+    }
+    passthrough.remove(finding, &stale.iter().map(|it| it.entry).collect_vec())
+}
+
+fn dynamic_majors() -> impl Iterator<Item = u32> {
+    (234..=254).chain(384..=511)
 }
 
 fn is_claimed(passthrough: &Passthrough, major: u32) -> bool {
     let Some(owner) = passthrough.host.devices.majors.owner(major) else { return false };
+    // LXC's own files allow the clock without mounting it, and a hook can make any node.
+    owner.starts_with("nvidia")
+        || owner == "rtc"
+        || !passthrough.config.values("lxc.hook.autodev").is_empty()
+        || is_mounted(passthrough, major)
+}
+
+/// Whether the container mounts a device of this major, other than NVIDIA's.
+fn is_mounted(passthrough: &Passthrough, major: u32) -> bool {
+    let owner = passthrough.host.devices.majors.owner(major);
+    let Some(owner) = owner.filter(|owner| !owner.starts_with("nvidia")) else { return false };
     // Where the host's nodes cannot be seen, `/dev/hidraw0` is known for `hidraw`'s by its name.
     let is_owners = |path: &str| {
         let steps =
             path.split('/').skip(2).map(|it| it.trim_end_matches(|c: char| c.is_ascii_digit()));
         steps.filter(|it| !it.is_empty()).any(|it| it.starts_with(owner) || owner.starts_with(it))
     };
-    // LXC's own files allow the clock without mounting it.
-    owner.starts_with("nvidia")
-        || owner == "rtc"
-        || passthrough.config.mounted_majors.contains(&major)
+    passthrough.config.mounted_majors.contains(&major)
         || passthrough.mounts.iter().any(|mount| is_owners(&mount.source))
 }
 
@@ -70,7 +95,7 @@ pub(super) fn check(passthrough: &Passthrough, stale: &[&RuleEntry]) -> Vec<Faul
         let owners = list(open.iter().filter_map(|it| owner(passthrough, it)).unique());
         let message = format!("a stale rule lets the container open the devices of {owners}");
         let finding = describe(Finding::warning(Code::LxcStaleRule, message), &open);
-        faults.push(passthrough.remove(finding, &open.iter().map(|it| it.entry).collect_vec()));
+        faults.push(remove(passthrough, finding, &open));
     }
     if !idle.is_empty() {
         let note = Finding::note(Code::LxcStaleRule, "a rule allows a major that no driver has");

@@ -1,0 +1,97 @@
+//! One entry that hands something from the host's `/dev` to the container.
+
+use std::path::Path;
+
+use itertools::Itertools;
+
+use super::{Entry, Flaw};
+use crate::source::paths;
+
+#[derive(Debug)]
+pub struct Mount<'a> {
+    pub entry: &'a Entry,
+    pub source: String,
+    /// Where in the container it was meant to appear.
+    pub target: String,
+    /// Whether the container starts without it.
+    pub optional: bool,
+    /// For a `devN` entry, the access that Proxmox grants with it.
+    pub(super) access: Option<&'static str>,
+    options: Vec<&'a str>,
+}
+
+impl<'a> Mount<'a> {
+    /// `SOURCE TARGET TYPE OPTIONS`
+    pub(super) fn of_fstab_line(entry: &'a Entry) -> Option<Self> {
+        let mut fields = entry.line.value.split_whitespace();
+        let source = fields.next()?.trim_end_matches('/').into();
+        let target = fields.next().unwrap_or_default().into();
+        let options = fields.nth(1).unwrap_or_default().split_terminator(',').collect_vec();
+        let optional = options.contains(&"optional");
+        Some(Self { entry, source, target, optional, access: None, options })
+    }
+
+    /// `dev0: [path=]/dev/X[,mode=0666][,deny-write=1]`
+    pub(super) fn of_device_entry(entry: &'a Entry) -> Option<Self> {
+        entry.line.key.strip_prefix("dev")?.parse::<u8>().ok()?;
+        let options = entry.line.value.split(',').map(str::trim).collect_vec();
+        let mut values = options.iter().map(|it| it.trim_start_matches("path="));
+        let source = values.find(|it| it.starts_with('/'))?.to_owned();
+        let access = Some(if options.contains(&"deny-write=1") { "r" } else { "rw" });
+        Some(Self { entry, target: source.clone(), source, optional: false, access, options })
+    }
+
+    pub fn is_device_entry(&self) -> bool {
+        self.access.is_some()
+    }
+
+    pub fn is_nvidia(&self) -> bool {
+        self.source.starts_with("/dev/nvidia")
+    }
+
+    /// Whether it is this node, or a folder that holds it.
+    pub fn provides(&self, path: &str) -> bool {
+        Path::new(path).starts_with(&self.source)
+    }
+
+    /// Why the node would not appear under its own name, which is where CUDA looks for it.
+    pub fn flaw(&self, has_mount_point: bool) -> Option<Flaw> {
+        let failure = if self.optional { Flaw::Ineffective } else { Flaw::Refused };
+        let target = paths::tidy(&Path::new("/").join(&self.target));
+        // An absolute target is a path on the host, which has to lie in the container's root.
+        let is_absolute = self.target.starts_with('/');
+        let is_in_root = is_absolute && target.ends_with(&self.source[1..]);
+        Some(match () {
+            () if self.is_device_entry() => return None,
+            () if is_absolute && target.starts_with("/dev") => {
+                Flaw::Ineffective("LXC passes over a target that starts with /dev; drop the slash")
+            }
+            () if !self.is_bind() => failure("its fourth field has no `bind`"),
+            () if !has_mount_point && !self.makes_mount_point() => {
+                failure("without `create=`, there is nothing to mount the node on")
+            }
+            () if !is_in_root && target != Path::new(&self.source) => {
+                Flaw::Ineffective("it gives the node another name, under which CUDA does not look")
+            }
+            () => return None,
+        })
+    }
+
+    /// The entry's value without any such flaw.
+    pub fn corrected(&self) -> String {
+        let is_folder = self.source.ends_with("-caps") || self.source.ends_with("-channels");
+        let create = if is_folder { "create=dir" } else { "create=file" };
+        let mut options = Vec::from_iter((!self.is_bind()).then_some("bind"));
+        options.extend(if self.options.is_empty() { &["optional"] } else { &self.options[..] });
+        options.extend((!self.makes_mount_point()).then_some(create));
+        format!("{} {} none {}", self.source, &self.source[1..], options.join(","))
+    }
+
+    fn is_bind(&self) -> bool {
+        self.options.iter().any(|option| ["bind", "rbind"].contains(option))
+    }
+
+    fn makes_mount_point(&self) -> bool {
+        self.options.iter().any(|option| option.starts_with("create="))
+    }
+}
