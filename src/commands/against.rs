@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use itertools::Itertools;
 
+use crate::checks;
 use crate::error::Result;
+use crate::host::Host;
 use crate::host::snapshot::Snapshot;
 use crate::policy::{Policy, TargetEntry};
 use crate::report::words::count;
@@ -36,6 +38,8 @@ pub struct Stated {
     /// Known only from a snapshot: `--gpu` names a kind.
     pub gpu_count: Option<usize>,
     pub expect_gpus: Option<usize>,
+    /// Why CUDA fails there, which is a finding about whatever uses CUDA.
+    pub fault: Option<Finding>,
 }
 
 impl Against {
@@ -59,21 +63,28 @@ impl Against {
 
     pub fn resolve(&self) -> Result<Stated> {
         let snapshot = self.target.as_deref().map(Snapshot::read).transpose()?;
-        let mut target = snapshot.as_ref().map(|it| it.host.target()).unwrap_or_default();
-        let gpu_count = snapshot.map(|_| target.gpus.len());
+        let mut stated = snapshot.map(|it| Stated::of(&it.host, &it.label)).unwrap_or_default();
         if !self.gpu.is_empty() {
-            target.gpus = self.gpu.clone();
+            stated.target.gpus = self.gpu.clone();
         }
+        // Nothing that was recorded of one driver holds for another.
         if self.driver.is_some() {
-            target = Target { driver: self.driver, gpus: target.gpus, ..Target::default() };
+            stated.target =
+                Target { driver: self.driver, gpus: stated.target.gpus, ..Target::default() };
+            stated.fault = None;
         }
-        Ok(Stated { target, gpu_count, expect_gpus: self.expect_gpus })
+        Ok(Stated { expect_gpus: self.expect_gpus, ..stated })
     }
 }
 
 impl Stated {
+    pub fn of(host: &Host, label: &str) -> Self {
+        let (target, fault) = (host.target(), checks::machine::as_target(host, label));
+        Self { gpu_count: Some(target.gpus.len()), target, expect_gpus: None, fault }
+    }
+
     pub fn describe(&self, report: &mut Report) {
-        report.skip(Check::Host, "no driver was probed, and its libraries count as present");
+        report.skip(Check::Host, "this run probed no driver, and its libraries count as present");
         if let Some(driver) = self.target.driver {
             let cuda = self.target.cuda().map(|cuda| format!(", CUDA {cuda}"));
             report.layer(Layer::Driver, format!("{driver}{}", cuda.unwrap_or_default()));

@@ -108,7 +108,10 @@ pub fn check(
         .unwrap_or_default();
     let survey = Survey::take(&loader, environment, &startup, &target);
 
-    job.stated.inspect(|stated| stated.describe(report));
+    if let Some(stated) = job.stated {
+        stated.describe(report);
+        report.findings.extend(stated.fault.iter().filter(|_| needs_driver(&survey)).cloned());
+    }
     host.inspect(|host| check_host(host, &survey, job.expect_gpus, report));
     checks::environment::check(&survey, &target, job.releases, report);
     match job.import {
@@ -136,8 +139,12 @@ pub(super) fn loader_for<'a>(system: &'a System, environment: &Environment) -> R
     Ok(loader)
 }
 
+fn needs_driver(survey: &Survey) -> bool {
+    !checks::environment::driver::cuda_users(survey).is_empty()
+}
+
 fn check_host(host: &Host, survey: &Survey, expect_gpus: Option<usize>, report: &mut Report) {
-    if expect_gpus.is_none() && checks::environment::driver::cuda_users(survey).is_empty() {
+    if expect_gpus.is_none() && !needs_driver(survey) {
         return report
             .skip(Check::Host, "no package here uses CUDA; `stackcheck host` checks the driver");
     }

@@ -8,8 +8,10 @@ use serde_json::json;
 use super::against::{Against, Stated};
 use super::env::{self, Job};
 use super::waiving::Waiving;
-use crate::checks::{self, image::Route};
+use crate::checks;
+use crate::checks::image::{Baked, Route};
 use crate::error::{Error, Result};
+use crate::host::{LIBCUDA, LIBNVML};
 use crate::loader::{Loader, Process, conf};
 use crate::python::{Environment, Installation, every_installation};
 use crate::report::shell::Shell;
@@ -17,7 +19,7 @@ use crate::report::words::count;
 use crate::report::{Check, Layer, Location, Report};
 use crate::source::image::{Image, Selection};
 use crate::source::{Kind, Source, System, paths};
-use crate::survey::driver_copies::{self, DriverCopy};
+use crate::survey::driver_copies;
 use crate::torch::releases::Releases;
 
 /// Folders whose environments are an installer's leftovers or a package's test data.
@@ -77,7 +79,8 @@ impl Opened {
         report.layer(Layer::Container, format!("{title}, {}", count(*layers, "layer")));
         report.fact("image", json!({ "tags": tags, "platform": platform, "layers": layers }));
         stated.describe(&mut report);
-        let facts = checks::image::Facts { variables: &system.variables, libcuda: libcuda(system) };
+        let facts =
+            checks::image::Facts { variables: &system.variables, baked: baked_driver(system) };
         checks::image::check(&facts, &stated.target, &mut report);
 
         let mut report = report.finish(&for_build(Shell::on(system)));
@@ -171,23 +174,31 @@ fn for_build(mut shell: Shell) -> Shell {
     shell
 }
 
-/// The libcuda that a program with no search path of its own finds in the image, and how.
-fn libcuda(system: &System) -> Option<(DriverCopy, Route)> {
+/// The driver's libraries that a program with no search path of its own finds in the image.
+fn baked_driver(system: &System) -> Vec<Baked> {
     let loader = Loader::new(system, None);
-    let copies = driver_copies::find_all(&loader, &Process::start(&loader, None).0);
-    let copy = copies.into_iter().find(|copy| copy.wins)?;
+    let process = Process::start(&loader, None).0;
+    let find = |name| {
+        let copy = driver_copies::winner(&loader, &process, name)?;
+        let is_preloaded = process.loaded(name).is_some();
+        let route = if is_preloaded { Route::Preload } else { route_to(&loader, &copy.path)? };
+        Some(Baked { name, copy, route })
+    };
+    [LIBCUDA, LIBNVML].into_iter().filter_map(find).collect()
+}
 
-    let folder = system.source.canonicalize(paths::folder_of(&copy.path)).ok()?;
+fn route_to(loader: &Loader, library: &Path) -> Option<Route> {
+    let system = loader.system;
+    let folder = system.source.canonicalize(paths::folder_of(library)).ok()?;
     let is_its = |other: &PathBuf| {
         system.source.canonicalize(&system.working_dir.join(other)).is_ok_and(|it| it == folder)
     };
-    let route = if loader.platform.default_folders.iter().any(is_its) {
+    Some(if loader.platform.default_folders.iter().any(is_its) {
         Route::DefaultFolder
     } else if system.variables.paths("LD_LIBRARY_PATH").iter().any(is_its) {
         Route::LibraryPath
     } else {
         let listing = conf::listings(&system.source).into_iter().find(|it| is_its(&it.folder));
         listing.map_or(Route::CacheOnly, |listing| Route::Listed(listing.file))
-    };
-    Some((copy, route))
+    })
 }

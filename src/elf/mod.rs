@@ -2,6 +2,7 @@
 //! goes by program headers; section headers serve only to find GPU code and data.
 
 pub mod demangle;
+pub mod driver_note;
 mod dynamic;
 pub mod fatbin;
 mod hash;

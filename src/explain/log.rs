@@ -16,7 +16,7 @@ const MOST_OF_A_KIND: usize = 10;
 const MOST_PIECES: usize = 40;
 
 /// Messages that name no symbol or code, without their white space, and the finding behind each.
-const PHRASES: [(&str, Code); 12] = [
+const PHRASES: [(&str, Code); 15] = [
     ("numpy.core.multiarrayfailedtoimport", Code::NumpyAbi),
     ("numpy.dtypesizechanged", Code::NumpyAbi),
     ("compiledusingNumPy1.x", Code::NumpyAbi),
@@ -28,8 +28,14 @@ const PHRASES: [(&str, Code); 12] = [
     ("isnotcompatiblewiththecurrentPyTorchinstallation", Code::NoGpuCode),
     ("TorchnotcompiledwithCUDAenabled", Code::CpuOnlyTorch),
     ("FoundnoNVIDIAdriver", Code::NoDriver),
+    ("couldn'tcommunicatewiththeNVIDIAdriver", Code::NoDriver),
+    ("requirementerror:unsatisfiedcondition", Code::ImageRequirementUnmet),
+    ("couldnotselectdevicedriver", Code::ContainerWithoutGpu),
     ("'notfound(requiredby", Code::MissingSymbolVersion),
 ];
+
+/// torch's own words for a result of CUDA's.
+const NO_DEVICE: (&str, i32) = ("NoCUDAGPUsareavailable", 100);
 
 /// What loggers put before each line: a time, a process, a rank, a level, or a frame's edge.
 static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
@@ -81,8 +87,8 @@ fn result_codes_in(lines: &[&str], packed: &str) -> Vec<Explanation> {
     let suspects =
         lines.iter().filter(|line| ["cu", "CU", "Cu", "rror "].iter().any(|it| line.contains(it)));
     let captures = suspects.take(10_000).filter_map(|line| NUMBERED.captures(line));
-    let numbers: Vec<i32> =
-        captures.filter_map(|it| it.get(1).or(it.get(2))?.as_str().parse().ok()).collect();
+    let numbers = captures.filter_map(|it| it.get(1).or(it.get(2))?.as_str().parse().ok());
+    let numbers = numbers.chain(packed.contains(NO_DEVICE.0).then_some(NO_DEVICE.1)).collect_vec();
     let lower = packed.to_lowercase();
     let says = |before: &str, message: &str| {
         lower.contains(&format!("{before}{}", message.to_lowercase().replace(' ', "")))
@@ -197,6 +203,13 @@ mod tests {
                 "CUDA 802: CUDA_ERROR_SYSTEM_NOT_READY",
             ),
             ("Failed to initialize NVML: Unknown Error", "NVML 999: NVML_ERROR_UNKNOWN"),
+            ("RuntimeError: No CUDA GPUs are available", "CUDA 100: CUDA_ERROR_NO_DEVICE"),
+            (
+                "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver",
+                "no-driver",
+            ),
+            ("requirement error: unsatisfied condition: cuda>=12.8", "image-requirement-unmet"),
+            ("could not select device driver \"\" with capabilities", "container-without-gpu"),
             ("ValueError: numpy.dtype size changed, may indicate", "numpy-abi"),
             ("undefined symbol: ncclCommRegister\nDuring handling", "ncclCommRegister"),
         ];

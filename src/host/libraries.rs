@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::elf::sections;
+use crate::elf::driver_note;
 use crate::loader::{Library, Outcome, Process};
 use crate::source::{Source, System, paths};
 use crate::version::Dotted;
 
 pub const LIBCUDA: &str = "libcuda.so.1";
-const LIBNVML: &str = "libnvidia-ml.so.1";
+pub const LIBNVML: &str = "libnvidia-ml.so.1";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -77,13 +77,14 @@ impl DriverLibrary {
         let version = paths::library_version(&paths::file_name(&file)).and_then(Dotted::leading);
         // On WSL and Jetson the file is `libcuda.so.1.1`, which is no driver release.
         let version = version.filter(|version| version.major() >= 100);
+        let branches = source.open(&file).ok().and_then(|file| driver_note::branches(&file));
         Self {
             path: paths::text(&library.path),
             found_by: library.rule.key().into(),
             version,
             is_stub: folder == "stubs" || (version.is_none() && library.object.needed.is_empty()),
             is_compat: file.iter().any(|step| step == "compat" || step == "cuda-compat"),
-            branches: branches(source, library).unwrap_or_default(),
+            branches: branches.unwrap_or_default(),
             exports: BTreeSet::new(),
         }
     }
@@ -91,18 +92,4 @@ impl DriverLibrary {
 
 fn exports(library: &Library) -> BTreeSet<String> {
     library.object.symbols.exports(|_| true).into_iter().collect()
-}
-
-/// Newer releases hold `{"driver":[535,570,580],...}` in an ELF note.
-fn branches(source: &Source, library: &Library) -> Option<Vec<u32>> {
-    #[derive(Deserialize)]
-    struct Note {
-        driver: Vec<u32>,
-    }
-    let file = source.open(&library.path).ok()?;
-    let note = sections::read(&file, ".note.cuda.fwd_compatibility").ok()?;
-    // The twelve bytes of the header are lengths, any of which could be a brace.
-    let body = note.get(12..)?;
-    let json = &body[memchr::memchr(b'{', body)?..];
-    Some(serde_json::Deserializer::from_slice(json).into_iter::<Note>().next()?.ok()?.driver)
 }

@@ -14,7 +14,7 @@ use crate::report::Location;
 use crate::source::{Source, paths};
 
 pub const FILE_NAME: &str = "stackcheck.toml";
-const PYPROJECT: &str = "pyproject.toml";
+pub const PYPROJECT: &str = "pyproject.toml";
 const SIZE_LIMIT: u64 = 1 << 20;
 
 #[derive(Debug)]

@@ -1,6 +1,7 @@
 //! From a path that the user gave to an interpreter, its prefix and its version.
 
 use std::collections::HashMap;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
@@ -46,6 +47,8 @@ pub struct Interpreter {
     pub path: PathBuf,
     /// The file behind its links; `None` if they lead nowhere.
     pub executable: Option<PathBuf>,
+    /// Whether they lead into a folder that this user may not enter.
+    pub is_forbidden: bool,
 }
 
 impl Installation {
@@ -87,7 +90,10 @@ impl Installation {
     }
 
     fn of_interpreter(source: &Source, path: PathBuf) -> Self {
-        let executable = source.canonicalize(&path).ok();
+        let resolved = source.canonicalize(&path);
+        let is_forbidden =
+            resolved.as_ref().is_err_and(|it| it.kind() == ErrorKind::PermissionDenied);
+        let executable = resolved.ok();
         let prefix_of = |program: &Path| paths::folder_of(paths::folder_of(program)).to_owned();
         let config = venv_config(source, &prefix_of(&path));
         let setting = |key: &str| config.as_ref()?.get(key).map(String::as_str);
@@ -109,7 +115,7 @@ impl Installation {
             free_threaded: named.is_some_and(|path| paths::file_name(&path).ends_with('t')),
             isolated: config.is_some() && !shares_site,
             made_by_uv: setting("uv").is_some(),
-            interpreter: Some(Interpreter { path, executable }),
+            interpreter: Some(Interpreter { path, executable, is_forbidden }),
             bare_site: None,
             prefix,
             base_prefix,

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
@@ -78,7 +78,10 @@ impl Shell {
                 SystemInstaller::Dnf => format!("{sudo}dnf install -y {}", quote(fedora)),
             }],
             Step::AppendLine { path, line } => {
-                vec![format!("printf '%s\\n' {} | {sudo}tee -a {}", quote(line), quote(path))]
+                // A file may lack its last newline. The kernel's take the value alone.
+                let start = if Path::new(path).starts_with("/sys") { "" } else { r"\n" };
+                let (line, path) = (quote(line), quote(path));
+                vec![format!(r"printf '{start}%s\n' {line} | {sudo}tee -a {path}")]
             }
             Step::Run { command, as_root } => {
                 vec![format!("{}{}", if *as_root { sudo } else { "" }, join(command))]
@@ -213,6 +216,17 @@ mod tests {
             assert!(!script.chars().any(is_unprintable), "{script}");
             assert_eq!(Command::new("bash").args(["-c", &script]).output().unwrap().stdout, word);
         }
+    }
+
+    #[test]
+    fn a_line_is_not_joined_to_an_unfinished_one() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "old").unwrap();
+        let append =
+            |path: &Path| Shell::default().commands(&Step::append_line(path, "new")).concat();
+        Command::new("bash").args(["-c", &append(file.path())]).output().unwrap();
+        assert_eq!(std::fs::read_to_string(&file).unwrap(), "old\nnew\n");
+        assert_eq!(append(Path::new("/sys/a")), r"printf '%s\n' new | tee -a /sys/a");
     }
 
     #[test]

@@ -1,15 +1,16 @@
-//! Copies of libcuda among the files, which matter when they are judged for another machine.
+//! Copies of the driver's libraries among the files, which matter when they are judged for another
+//! machine.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use itertools::Itertools;
 
 use super::whereabouts;
+use crate::elf::driver_note;
+use crate::host::LIBCUDA;
 use crate::loader::{Loader, Outcome, Process};
 use crate::source::paths;
 use crate::version::Dotted;
-
-const NAME: &str = "libcuda.so.1";
 
 #[derive(Debug, Clone)]
 pub struct DriverCopy {
@@ -19,6 +20,8 @@ pub struct DriverCopy {
     pub version: Option<Dotted>,
     /// Whether the loader picks it.
     pub wins: bool,
+    /// The branches of the kernel module that it can run on, if it says.
+    branches: Option<Vec<u32>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,21 +33,32 @@ pub enum CopyKind {
     Stub,
 }
 
+/// The libcuda that wins, and those that toolkits keep beside them.
 pub fn find_all(loader: &Loader, process: &Process) -> Vec<DriverCopy> {
-    let source = &loader.system.source;
-    let picked =
-        process.trail(NAME, None).into_iter().find(|attempt| attempt.outcome.ends_search());
-    let picked =
-        picked.filter(|attempt| matches!(attempt.outcome, Outcome::Found(_))).map(|it| it.path);
     let beside_toolkits = whereabouts::toolkits(loader.system).into_iter().flat_map(|toolkit| {
-        ["compat", "cuda-compat"].map(|folder| toolkit.join(folder).join(NAME))
+        ["compat", "cuda-compat"].map(|folder| toolkit.join(folder).join(LIBCUDA))
     });
-    let describe = |path: PathBuf| {
-        let (real, (id, object)) = (source.canonicalize(&path).ok()?, loader.object(&path).ok()?);
-        let is_in =
-            |path: &Path, word| path.iter().any(|folder| folder.to_string_lossy().contains(word));
-        let kind = match (object.needed.is_empty() || is_in(&real, "stubs"), is_in(&real, "compat"))
-        {
+    let spare = beside_toolkits.filter_map(|path| DriverCopy::read(loader, path));
+    let all = winner(loader, process, LIBCUDA).into_iter().chain(spare);
+    all.unique_by(|copy| loader.object(&copy.path).ok().map(|(id, _)| id)).collect()
+}
+
+/// The copy that answers when the process asks for `name`.
+pub fn winner(loader: &Loader, process: &Process, name: &str) -> Option<DriverCopy> {
+    let searched = || {
+        let last = process.trail(name, None).into_iter().find(|it| it.outcome.ends_search())?;
+        matches!(last.outcome, Outcome::Found(_)).then_some(last.path)
+    };
+    let path = process.loaded(name).map(|library| library.path.clone()).or_else(searched)?;
+    Some(DriverCopy { wins: true, ..DriverCopy::read(loader, path)? })
+}
+
+impl DriverCopy {
+    fn read(loader: &Loader, path: PathBuf) -> Option<Self> {
+        let source = &loader.system.source;
+        let (real, (_, object)) = (source.canonicalize(&path).ok()?, loader.object(&path).ok()?);
+        let is_in = |word| real.iter().any(|folder| folder.to_string_lossy().contains(word));
+        let kind = match (object.needed.is_empty() || is_in("stubs"), is_in("compat")) {
             (true, _) => CopyKind::Stub,
             (_, true) => CopyKind::Compat,
             _ => CopyKind::Driver,
@@ -52,14 +66,13 @@ pub fn find_all(loader: &Loader, process: &Process) -> Vec<DriverCopy> {
         let version = paths::library_version(&paths::file_name(&real))
             .and_then(Dotted::leading)
             .filter(|it| it.major() > 1);
-        Some((id, DriverCopy { wins: Some(&path) == picked.as_ref(), path, kind, version }))
-    };
-    picked
-        .clone()
-        .into_iter()
-        .chain(beside_toolkits)
-        .filter_map(describe)
-        .unique_by(|(id, _)| *id)
-        .map(|(_, it)| it)
-        .collect()
+        let branches = driver_note::branches(&source.open(&path).ok()?);
+        Some(Self { path, kind, version, wins: false, branches })
+    }
+
+    /// Whether it is a forward-compatibility library that does not rule this driver out.
+    pub fn may_bridge(&self, driver: Dotted) -> bool {
+        self.kind == CopyKind::Compat
+            && self.branches.as_ref().is_none_or(|branches| branches.contains(&driver.major()))
+    }
 }

@@ -247,3 +247,19 @@ fn wsl_and_jetson_lack_what_linux_has_and_are_not_blamed_for_it() {
     let jetson = on(Recorded::failing(801), "jetson", "/dev/nvmap").errno("/dev/nvmap", EACCES);
     assert_mentions(jetson.diagnosis("device-permission"), &["video"]);
 }
+
+#[test]
+fn a_card_that_the_module_cannot_drive_is_named_beside_one_that_it_can() {
+    let host = Recorded::healthy().set("/module/flavour", "proprietary");
+    let host = host.set("/pci/cards/0/device_id", 0x2331).set("/pci/cards/0/model", "H100 PCIe");
+    assert_mentions(host.check(&[]).only("warning", "wrong-kernel-module"), &["needs the open"]);
+}
+
+#[test]
+fn hidden_gpus_are_not_counted_where_no_probe_ran() {
+    let host = Recorded::healthy().set("/probes", ()).variable("CUDA_VISIBLE_DEVICES", "0");
+    assert_eq!(
+        host.check(&["--expect-gpus", "8"]).only("error", "gpu-count")["evidence"]["found"],
+        1
+    );
+}

@@ -65,6 +65,16 @@ fn the_odd_nodes_of_a_fleet_are_named() {
 }
 
 #[test]
+fn uvm_that_is_gone_is_a_difference_without_any_probe() {
+    let before = Recorded::healthy().set("/probes", ());
+    let report =
+        diff(vec![before.clone(), before.set("/devices/majors", json!([[195, "nvidia"]]))]);
+    let finding = report.only("error", "cuda-state-differs");
+    assert_eq!(finding["message"], "nvidia_uvm: loaded in node0, not loaded in node1");
+    assert!(first_fix(finding).ends_with("node1.json"));
+}
+
+#[test]
 fn what_does_no_harm_between_machines_is_a_note() {
     let other = with_package("requests", "2.32.0").set("/setting/kernel", "6.8.0");
     let report =

@@ -1,6 +1,6 @@
 use std::fs;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::fixture::{command, layer, refusal, root, saved, wheel};
 use crate::support::{Report, Run, Scratch, assert_mentions};
@@ -92,6 +92,26 @@ fn env_and_image_honour_the_same_waivers() {
 }
 
 #[test]
+fn nothing_that_uses_cuda_passes_on_a_machine_where_cuda_fails() {
+    let root = root();
+    root.write("app.tar", saved(&[layer(&root, &["opt"])], &[]));
+    root.write("stackcheck.toml", "images = ['app.tar']\ntargets.a.snapshot = 'node.json'");
+    let mut node: Value =
+        serde_json::from_str(include_str!("../fixtures/snapshots/format-1.json")).unwrap();
+    node["host"]["probes"]["cuda"]["init"] = 802.into();
+    root.write("node.json", node.to_string());
+    for arguments in ["env opt/venv --target node.json", "image app.tar --target node.json", "gate"]
+    {
+        let report = command(&root, arguments).report();
+        assert_mentions(report.only("error", "fabric-not-ready"), &["on the target"]);
+    }
+    command(&root, "env opt/venv --target node.json --driver 580.95.05").report().assert_clean();
+
+    root.write("plain/site-packages/a-1.dist-info/METADATA", "Name: a\nVersion: 1\n");
+    command(&root, "env plain/site-packages --target node.json").report().assert_clean();
+}
+
+#[test]
 fn a_required_check_may_not_be_skipped() {
     let root = root();
     for check in ["gpu-code", "cuda-init", "gpu-count", "driver-symbols"] {
@@ -175,6 +195,8 @@ fn init_writes_a_policy_that_works_and_replaces_nothing() {
     root.link("venv", "opt/venv");
     assert_eq!(command(&root, "gate --init").run().status, 0);
     assert_eq!(verdicts(&command(&root, "gate").report()), ["pass"]);
+    let in_pyproject = refusal(&mut command(&root, "gate --init --policy pyproject.toml"));
+    assert_mentions(in_pyproject, &["[tool.stackcheck]"]);
     root.write("stackcheck.toml", "# mine");
     assert_mentions(refusal(&mut command(&root, "gate --init")), &["exists already"]);
     assert_eq!(fs::read_to_string(root.path("stackcheck.toml")).unwrap(), "# mine");

@@ -1,4 +1,5 @@
 use std::fs::{self, File};
+use std::path::Path;
 
 use serde_json::json;
 
@@ -16,14 +17,15 @@ fn check(root: &Scratch, folders: &[&str], variables: &[&str], target: &str) -> 
 }
 
 fn add_driver(root: &Scratch, folder: &str, version: &str) {
-    let needed = root.library("libneeded.so", "", &["-nostdlib"]);
-    let file = format!("libcuda.so.{version}");
-    root.library(
-        format!("{folder}/{file}"),
-        "int cuInit;",
-        &["-nostdlib", needed.to_str().unwrap()],
-    );
-    root.link(format!("{folder}/libcuda.so.1"), file);
+    add_library(root, &format!("{folder}/libcuda"), version, "");
+}
+
+fn add_library(root: &Scratch, stem: &str, version: &str, source: &str) {
+    let needed = root.library(Path::new(stem).with_file_name("libneeded.so"), "", &["-nostdlib"]);
+    let soname = format!("-Wl,-soname,{}.so.1", stem.rsplit('/').next().unwrap());
+    let flags = ["-nostdlib", "-Wl,-rpath,$ORIGIN", &soname, needed.to_str().unwrap()];
+    let file = root.library(format!("{stem}.so.{version}"), source, &flags);
+    root.link(format!("{stem}.so.1"), file.file_name().unwrap());
 }
 
 #[test]
@@ -154,6 +156,44 @@ fn a_compatibility_library_must_be_newer_than_the_driver_of_a_data_centre_gpu() 
     against("--gpu rtx4090 --driver 535.261.03").only("error", "driver-in-image");
     against("--gpu h100 --driver 580.95.05").only("error", "driver-in-image");
     check(&root, &["opt", "usr"], &[], "--gpu h100 --driver 580.95.05").assert_clean();
+}
+
+#[test]
+fn a_compatibility_library_runs_only_on_the_branches_that_it_lists() {
+    let root = root();
+    let note = r#"__attribute__((section(".note.cuda.fwd_compatibility"), aligned(4)))
+        const struct { int head[3]; char body[20]; } note = {{0, 20, 0}, "{\"driver\":[535]}"};"#;
+    add_library(&root, "usr/local/cuda/compat/libcuda", "595.58.03", note);
+    let on_path = ["LD_LIBRARY_PATH=/usr/local/cuda/compat"];
+    let against = |target| check(&root, &["opt", "usr"], &on_path, target);
+    against("--gpu h100 --driver 535.261.03").assert_clean();
+    against("--gpu h100 --driver 550.54.15").only("error", "driver-in-image");
+    assert_eq!(
+        against("--gpu a100 --driver 470.256.02").codes("error"),
+        ["driver-too-old", "driver-in-image"]
+    );
+}
+
+#[test]
+fn a_baked_nvml_is_found_alone_and_removed_with_its_libcuda() {
+    let root = root();
+    add_library(&root, "usr/lib64/libnvidia-ml", "570.124.06", "");
+    let against = || check(&root, &["opt", "usr"], &[], "--driver 550.54.15");
+    assert_mentions(against().only("warning", "driver-in-image"), &["libnvidia-ml 570.124.06"]);
+    add_driver(&root, "usr/lib64", "570.124.06");
+    let fix = first_fix(against().only("error", "driver-in-image"));
+    assert_mentions(fix, &["'libcuda.so*'", "'libnvidia-ml.so*'"]);
+}
+
+#[test]
+fn a_preloaded_driver_hides_the_hosts() {
+    let root = root();
+    add_driver(&root, "opt/driver", "550.54.15");
+    let preload = ["LD_PRELOAD=/a.so /opt/driver/libcuda.so.1"];
+    let report = check(&root, &["opt"], &preload, "--driver 580.95.05");
+    assert!(
+        first_fix(report.only("error", "driver-in-image")).starts_with("ENV LD_PRELOAD=/a.so\n")
+    );
 }
 
 #[test]

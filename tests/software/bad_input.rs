@@ -5,10 +5,11 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use crate::fixture::*;
-use crate::support::{BINARY, Run, assert_mentions, first_fix, skip, stackcheck};
+use crate::support::{BINARY, Outcome, Run, assert_mentions, first_fix, skip, stackcheck};
 
 #[test]
 fn refusals_name_the_file_and_the_cause() {
@@ -108,24 +109,40 @@ fn names_stay_text_in_the_terminal_and_in_commands() {
     assert!(!env.path("x").exists());
 }
 
-#[test]
-fn a_folder_that_cannot_be_read_is_said_to_be_unchecked() {
-    let env = Env::new();
-    env.package("p", "1").with_module(module("ops")).install();
-    fs::copy(BINARY, env.path("stackcheck")).unwrap();
-    fs::set_permissions(env.in_site("p"), fs::Permissions::from_mode(0o000)).unwrap();
+/// Runs as a user who may not enter `folder`.
+fn shut_out_of(env: &Env, folder: &Path, arguments: &[&str]) -> Outcome {
+    fs::copy(BINARY, env.vacant("stackcheck")).unwrap();
+    fs::set_permissions(folder, fs::Permissions::from_mode(0o000)).unwrap();
     let mut command = Command::new("sh");
     // A file that was just written cannot be run while another test's fork still holds it open.
     command.args([
         "-c",
         "for i in 1 2 3 4 5; do \"$0\" --version >&2 && break; sleep 1; done; exec \"$0\" \"$@\"",
     ]);
-    command.args([&env.text("stackcheck"), "env", &env.text("env"), "--no-host"]).current_dir("/");
+    command.arg(env.path("stackcheck")).args(arguments).current_dir(env.root());
     if rustix::process::geteuid().is_root() {
         command.uid(65534).gid(65534);
     }
-    assert_mentions(command.report().skipped("files").unwrap(), &["p (Permission denied"]);
-    fs::set_permissions(env.in_site("p"), fs::Permissions::from_mode(0o755)).unwrap();
+    let outcome = command.run();
+    fs::set_permissions(folder, fs::Permissions::from_mode(0o755)).unwrap();
+    outcome
+}
+
+#[test]
+fn a_folder_that_cannot_be_read_is_said_to_be_unchecked() {
+    let env = Env::new();
+    env.package("p", "1").with_module(module("ops")).install();
+    let outcome = shut_out_of(&env, &env.in_site("p"), &["env", "env", "--no-host"]);
+    assert_mentions(outcome.stdout, &["Not checked", "p (Permission denied"]);
+}
+
+#[test]
+fn what_this_user_may_not_reach_is_not_called_absent() {
+    let env = Env::new();
+    env.link("env/bin/python", env.write("private/python3.11", ""));
+    let run = |arguments| shut_out_of(&env, &env.path("private"), arguments);
+    assert_mentions(run(&["env", "env", "--no-host"]).stdout, &["this user may not reach"]);
+    assert_mentions(run(&["lxc", "private/101.conf"]).stderr, &["permission denied"]);
 }
 
 #[test]

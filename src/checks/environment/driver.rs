@@ -11,7 +11,7 @@ use crate::remedy;
 use crate::report::words::{list, some};
 use crate::report::{Check, Code, Finding, Fix, Report};
 use crate::source::paths::folder_of;
-use crate::survey::driver_copies::CopyKind;
+
 use crate::survey::runtime::Opener;
 use crate::survey::{Survey, Surveyed};
 use crate::version::Dotted;
@@ -126,7 +126,7 @@ fn against_runtime(case: &Case, driver: Dotted, cuda: Dotted, users: &[&str]) ->
         .survey
         .driver_copies
         .iter()
-        .filter(|it| it.kind == CopyKind::Compat && it.version >= Some(least));
+        .filter(|it| it.may_bridge(driver) && it.version >= Some(least));
     let compat = compat.max_by_key(|copy| copy.wins).filter(|_| !case.target.has_consumer_gpu());
     if let Some(copy) = compat.filter(|copy| copy.wins || case.survey.is_image) {
         let message = format!(

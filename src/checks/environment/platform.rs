@@ -46,15 +46,18 @@ fn broken_interpreter(survey: &Survey) -> Option<Finding> {
         "--clear".as_ref(),
         installation.prefix.as_os_str(),
     ]);
-    let finding = Finding::error(
-        Code::BrokenInterpreter,
-        format!("{} is a link to a Python that is not there", interpreter.path.display()),
-    )
-    .at(&interpreter.path, None)
-    .detail("made from", paths::text(&installation.base_prefix))
-    .evidence("base_prefix", paths::text(&installation.base_prefix))
-    .fix(Fix::advice(format!("install {python} at {} again", installation.base_prefix.display())))
-    .fix(Fix::new("make the environment anew, then install its packages again", [remake]));
+    let base = installation.base_prefix.display();
+    let (state, advice) = match interpreter.is_forbidden {
+        true => ("this user may not reach", format!("let this user enter {base} and its parents")),
+        false => ("is not there", format!("install {python} at {base} again")),
+    };
+    let message = format!("{} is a link to a Python that {state}", interpreter.path.display());
+    let finding = Finding::error(Code::BrokenInterpreter, message)
+        .at(&interpreter.path, None)
+        .detail("made from", paths::text(&installation.base_prefix))
+        .evidence("base_prefix", paths::text(&installation.base_prefix))
+        .fix(Fix::advice(advice))
+        .fix(Fix::new("make the environment anew, then install its packages again", [remake]));
     Some(finding)
 }
 

@@ -1,40 +1,55 @@
-//! A libcuda inside the image, which may hide the one that the runtime supplies from the host.
+//! The driver's libraries inside the image, which may hide those that the runtime supplies.
 
 use std::cmp::Ordering;
 use std::ffi::OsStr;
 
-use super::{Facts, Route};
+use super::{Baked, Facts, Route};
+use crate::host::LIBCUDA;
 use crate::remedy;
-use crate::report::{Code, Finding, Fix, Step};
+use crate::report::{Code, Finding, Fix, Severity, Step, Word};
 use crate::source::paths;
-use crate::survey::driver_copies::{CopyKind, DriverCopy};
+use crate::survey::driver_copies::CopyKind;
 use crate::target::Target;
 
-pub(super) fn check(image: &Facts, target: &Target) -> Option<Finding> {
-    let (copy, route) = image.libcuda.as_ref()?;
-    let finding = match (copy.kind, route) {
-        (_, Route::CacheOnly) => return None,
-        (CopyKind::Stub, _) => stub(route),
-        _ => driver(copy, route, target)?,
+/// The libraries in one folder came together, and get one finding.
+pub(super) fn check(image: &Facts, target: &Target) -> Vec<Finding> {
+    let by_folder = image.baked.chunk_by(|a, b| a.copy.path.parent() == b.copy.path.parent());
+    let of_folder = |together: &[Baked]| {
+        let (baked, finding) = together.iter().find_map(|it| Some((it, judge(it, target)?)))?;
+        let through = match &baked.route {
+            Route::Preload => "a preload".to_owned(),
+            Route::LibraryPath => "LD_LIBRARY_PATH".to_owned(),
+            Route::Listed(file) => paths::text(file),
+            Route::DefaultFolder | Route::CacheOnly => "a default library folder".to_owned(),
+        };
+        let finding = finding
+            .detail("file", paths::text(&baked.copy.path))
+            .detail("through", &through)
+            .evidence("file", paths::text(&baked.copy.path))
+            .evidence("through", through)
+            .evidence("version", baked.copy.version)
+            .evidence("driver", target.driver);
+        Some(finding.fix(fix(image, baked, together)))
     };
-    let through = match route {
-        Route::LibraryPath => "LD_LIBRARY_PATH".to_owned(),
-        Route::Listed(file) => paths::text(file),
-        Route::DefaultFolder | Route::CacheOnly => "a default library folder".to_owned(),
-    };
-    let finding = finding
-        .detail("file", paths::text(&copy.path))
-        .detail("through", &through)
-        .evidence("file", paths::text(&copy.path))
-        .evidence("through", through)
-        .evidence("version", copy.version)
-        .evidence("driver", target.driver);
-    Some(finding.fix(fix(image, copy, route)))
+    by_folder.filter_map(of_folder).collect()
 }
 
-fn stub(route: &Route) -> Finding {
-    let message =
-        "the image's libcuda.so.1 is the toolkit's link stub, with which cuInit returns 34";
+fn judge(baked: &Baked, target: &Target) -> Option<Finding> {
+    let mut finding = match (baked.copy.kind, &baked.route) {
+        (_, Route::CacheOnly) => return None,
+        (CopyKind::Stub, _) => stub(baked),
+        _ => driver(baked, target)?,
+    };
+    // CUDA itself works without NVML.
+    if baked.name != LIBCUDA {
+        finding.severity = Severity::Warning;
+    }
+    Some(finding)
+}
+
+fn stub(Baked { name, route, .. }: &Baked) -> Finding {
+    let effect = if *name == LIBCUDA { "cuInit returns 34" } else { "NVML does not start" };
+    let message = format!("the image's {name} is the toolkit's link stub, with which {effect}");
     match route {
         // There `ldconfig` usually points the name at the host's library.
         Route::DefaultFolder => Finding::warning(Code::StubLibrary, message).likely(),
@@ -42,14 +57,14 @@ fn stub(route: &Route) -> Finding {
     }
 }
 
-fn driver(copy: &DriverCopy, route: &Route, target: &Target) -> Option<Finding> {
-    let code = Code::DriverInImage;
-    let name = copy.version.map_or("a libcuda".to_owned(), |it| format!("libcuda {it}"));
+fn driver(baked @ Baked { copy, route, .. }: &Baked, target: &Target) -> Option<Finding> {
+    let (code, stem) = (Code::DriverInImage, baked.stem());
+    let name = copy.version.map_or(format!("a {stem}"), |it| format!("{stem} {it}"));
     let Some((version, driver)) = copy.version.zip(target.driver) else {
         let message = format!("the image holds {name}, which may hide the host's");
         return Some(Finding::warning(code, message).likely());
     };
-    let is_forward_compatible = copy.kind == CopyKind::Compat && !target.has_consumer_gpu();
+    let is_forward_compatible = copy.may_bridge(driver) && !target.has_consumer_gpu();
     Some(match (version.cmp(&driver), route) {
         (Ordering::Greater, _) if is_forward_compatible => return None,
         (Ordering::Equal, _) => Finding::warning(
@@ -70,7 +85,7 @@ fn driver(copy: &DriverCopy, route: &Route, target: &Target) -> Option<Finding> 
     })
 }
 
-fn fix(image: &Facts, copy: &DriverCopy, route: &Route) -> Fix {
+fn fix(image: &Facts, Baked { copy, route, .. }: &Baked, together: &[Baked]) -> Fix {
     let folder = paths::folder_of(&copy.path);
     // Any other folder may hold libraries that the program needs.
     let is_dedicated = folder.ends_with("stubs") || folder.ends_with("compat");
@@ -79,8 +94,28 @@ fn fix(image: &Facts, copy: &DriverCopy, route: &Route) -> Fix {
         let step = remedy::drop_from_library_path(&entries, &copy.path);
         return Fix::new("take its folder off the search path", [step]);
     }
-    let find = [OsStr::new("find"), OsStr::new("-H"), folder.as_os_str()];
-    let delete = ["-maxdepth", "1", "-name", "libcuda.so*", "-delete"].map(OsStr::new);
-    let steps = [Step::run_as_root(find.iter().chain(&delete)), Step::run_as_root(["ldconfig"])];
+    let delete = |baked: &Baked| {
+        let pattern = format!("{}.so*", baked.stem());
+        let find = [OsStr::new("find"), OsStr::new("-H"), folder.as_os_str()];
+        let delete = ["-maxdepth", "1", "-name", &pattern, "-delete"].map(OsStr::new);
+        Step::run_as_root(find.iter().chain(&delete))
+    };
+    let steps = together.iter().map(delete).chain([Step::run_as_root(["ldconfig"])]);
+    let steps = stop_preloading(image, together).into_iter().chain(steps);
     Fix::new("remove it: the runtime supplies the host's", steps)
+}
+
+fn stop_preloading(image: &Facts, together: &[Baked]) -> Option<Step> {
+    let preloads = image.variables.text("LD_PRELOAD")?;
+    let is_baked = |entry: &&str| together.iter().any(|it| it.copy.path.ends_with(entry));
+    let (dropped, kept): (Vec<_>, Vec<_>) =
+        preloads.split([':', ' ']).filter(|entry| !entry.is_empty()).partition(is_baked);
+    let value = (!kept.is_empty()).then(|| Word::new(kept.join(":")));
+    (!dropped.is_empty()).then(|| Step::SetVariable { name: "LD_PRELOAD".into(), value })
+}
+
+impl Baked {
+    fn stem(&self) -> &str {
+        self.name.trim_end_matches(".so.1")
+    }
 }

@@ -14,13 +14,22 @@ use crate::target::Target;
 #[derive(Debug)]
 pub struct Facts<'a> {
     pub variables: &'a Variables,
-    /// The libcuda that the loader picks before the runtime has supplied the host's.
-    pub libcuda: Option<(DriverCopy, Route)>,
+    pub baked: Vec<Baked>,
+}
+
+/// A library of the driver's that the loader picks before the runtime has supplied the host's.
+#[derive(Debug)]
+pub struct Baked {
+    pub name: &'static str,
+    pub copy: DriverCopy,
+    pub route: Route,
 }
 
 /// How the loader comes to a library in the image, which decides whether the host's can win.
 #[derive(Debug)]
 pub enum Route {
+    /// `LD_PRELOAD` or `/etc/ld.so.preload`, after which nothing is searched for.
+    Preload,
     /// `LD_LIBRARY_PATH`, which is searched before the host's library.
     LibraryPath,
     /// This file of `ld.so.conf`, whose folders the cache prefers to the default ones.

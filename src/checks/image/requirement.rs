@@ -40,10 +40,14 @@ pub(super) fn check(variables: &Variables, target: &Target, report: &mut Report)
                 format!("{VARIABLE} needs a driver; name one with --driver"),
             );
         }
-        (Met::Unknown, Some(driver)) => report.skip(
-            Check::DriverVersion,
-            format!("driver {driver} does not decide {VARIABLE}; name the GPU's model with --gpu"),
-        ),
+        (Met::Unknown, Some(driver)) => {
+            let missing = match target.gpus.iter().any(|gpu| gpu.name.is_some()) {
+                true => "it depends on more than the GPU's model tells, such as its brand",
+                false => "name the GPU's model with --gpu",
+            };
+            let reason = format!("driver {driver} does not decide {VARIABLE}; {missing}");
+            report.skip(Check::DriverVersion, reason);
+        }
         (Met::No, Some(driver)) => report.add(unmet(&expression, driver, target)),
     }
 }

@@ -47,7 +47,7 @@ const SUSPECTS: &[Suspect] = &[
         "a GPU that the kernel module cannot drive",
         &[100],
         lists_cards,
-        driver::wrong_flavour,
+        driver::wrong_flavour_for_all,
     ),
     suspect("an unusable /dev/nvidiactl", &[100], lists_nodes, nodes::control),
     suspect("a libcuda of another release", &[803, 804], knows_both_versions, libraries::mismatch),

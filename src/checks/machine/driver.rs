@@ -7,7 +7,7 @@ use super::remedies::{self, on_host};
 use crate::cuda::Capability;
 use crate::host::{Card, Devices, Flavour, Gpu, Host};
 use crate::report::words::{count, list};
-use crate::report::{Code, Finding, Fix, Step};
+use crate::report::{Code, Finding, Fix, Severity, Step};
 
 const FIRST_FOR_OPEN_MODULE: Capability = Capability::from_sm(75);
 const FIRST_FOR_OPEN_MODULE_ONLY: Capability = Capability::from_sm(100);
@@ -105,6 +105,11 @@ pub(super) fn card_line(card: &Card) -> String {
     format!("{}{node}: {}, held by {}", card.address, Gpu::from(card).title(), card.holder())
 }
 
+pub(super) fn wrong_flavour_for_all(host: &Host) -> Option<Finding> {
+    wrong_flavour(host).filter(|finding| finding.severity == Severity::Error)
+}
+
+/// A warning while CUDA has another card to run on.
 pub(super) fn wrong_flavour(host: &Host) -> Option<Finding> {
     let flavour = host.module.as_ref()?.flavour?;
     let is_unsupported = |gpu: &Gpu| {
@@ -115,18 +120,21 @@ pub(super) fn wrong_flavour(host: &Host) -> Option<Finding> {
             }
         })
     };
-    let gpus = host.pci.bound().map(Gpu::from).collect_vec();
-    if gpus.is_empty() || !gpus.iter().all(is_unsupported) {
-        return None;
-    }
+    let (gpus, others): (Vec<_>, Vec<_>) =
+        host.pci.bound().map(Gpu::from).partition(is_unsupported);
+    let severity = if others.is_empty() && host.cuda_init() != Some(0) {
+        Severity::Error
+    } else {
+        Severity::Warning
+    };
     let (needed, debian, fedora) = match flavour {
         Flavour::Open => (Flavour::Proprietary, "cuda-drivers", "cuda-drivers"),
         Flavour::Proprietary => (Flavour::Open, "nvidia-open", "nvidia-open"),
     };
     let install = Step::SystemInstall { debian: debian.into(), fedora: fedora.into() };
     let summary = format!("install the {needed} module from NVIDIA's repository, then reboot");
-    let message = format!("{} needs the {needed} kernel module", gpus[0].title());
-    let finding = Finding::error(Code::WrongKernelModule, message)
+    let message = format!("{} needs the {needed} kernel module", gpus.first()?.title());
+    let finding = Finding::new(severity, Code::WrongKernelModule, message)
         .detail("module", format!("the {flavour} one is loaded, and cannot start the card"))
         .evidence("flavour", flavour)
         .evidence("gpus", gpus);

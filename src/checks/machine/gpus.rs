@@ -68,7 +68,9 @@ fn peer_table(devices: &[Device]) -> Table {
 }
 
 pub(super) fn check_count(host: &Host, expected: usize, report: &mut Report) {
-    match host.gpu_count() {
+    // CUDA applies the variable itself. A count from the files does not.
+    let limit = visibility::selected(host).filter(|_| host.cuda().is_none());
+    match host.gpu_count().map(|count| limit.map_or(count, |limit| limit.min(count))) {
         Some(found) if found == expected => {}
         Some(found) => report.add(wrong_count(host, expected, found)),
         None => report.skip(Check::GpuCount, "CUDA did not count the GPUs"),

@@ -18,7 +18,7 @@ use itertools::Itertools;
 
 use crate::host::{Host, Platform};
 use crate::report::words::count;
-use crate::report::{Check, Layer, Report};
+use crate::report::{Check, Code, Finding, Fix, Layer, Report, Severity};
 
 pub fn check(host: &Host, expect_gpus: Option<usize>, report: &mut Report) {
     probes::check(host, report);
@@ -32,6 +32,7 @@ pub fn check(host: &Host, expect_gpus: Option<usize>, report: &mut Report) {
         Some(cause) => report.add(cause),
         None => {
             // With CUDA working, these are worth knowing. Beside a failure they would be noise.
+            report.findings.extend(driver::wrong_flavour(host));
             report.findings.extend(libraries::nvml_fails(host));
             report.findings.extend(visibility::drops_entries(host));
             report.findings.extend(nodes::remarks(host));
@@ -48,6 +49,24 @@ pub fn check(host: &Host, expect_gpus: Option<usize>, report: &mut Report) {
     let mut facts = host.clone();
     facts.libraries.iter_mut().flat_map(|it| &mut it.cuda).for_each(|it| it.exports.clear());
     report.fact("host", facts);
+}
+
+/// Why CUDA fails on a machine that is the target of a check, and not its subject.
+pub fn as_target(host: &Host, label: &str) -> Option<Finding> {
+    let mut probes = Report::new("host", label);
+    probes::check(host, &mut probes);
+    let failed_probe = probes.findings.into_iter().find(|it| it.severity == Severity::Error);
+    let cause = diagnosis::primary_cause(host).or(failed_probe)?;
+    // Without a probe, a missing node or library may only be missing from the folder that was read.
+    let is_proven = host.probes.is_some()
+        || [Code::NoDriver, Code::GpuNotBound, Code::WrongKernelModule].contains(&cause.code);
+    let severity = if is_proven { Severity::Error } else { Severity::Warning };
+    let advice =
+        "mend that machine: `stackcheck host`, run there or on its snapshot, gives the fix";
+    let message = format!("on the target {label}, {}", cause.message);
+    let mut finding = Finding::new(severity, cause.code, message).confidence(cause.confidence);
+    (finding.details, finding.evidence) = (cause.details, cause.evidence);
+    Some(finding.fix(Fix::advice(advice)))
 }
 
 /// Adds the rows for the driver, the devices and the GPUs.

@@ -46,6 +46,11 @@ fn index(entry: &str) -> Option<usize> {
     entry.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
+/// How many GPUs the variable lets through, if it is set.
+pub(super) fn selected(host: &Host) -> Option<usize> {
+    Some(Selection::of(host)?.valid.len())
+}
+
 pub(super) fn unset() -> Fix {
     Fix::new("show every GPU", [Step::SetVariable { name: VARIABLE.into(), value: None }])
 }

@@ -80,8 +80,7 @@ fn machines(policy: &Policy, live: &System) -> Result<Vec<Machine>> {
         let mut stated = Against::in_policy(policy, entry).resolve()?;
         if entry.host {
             let host = super::machine::host::collect(live, &Probing::default());
-            stated.target = host.target();
-            stated.gpu_count = Some(stated.target.gpus.len());
+            stated = Stated { expect_gpus: stated.expect_gpus, ..Stated::of(&host, name) };
         }
         Ok(Machine { name: name.to_owned(), stated, is_host: entry.host })
     };

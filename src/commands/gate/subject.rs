@@ -128,6 +128,7 @@ impl Opened {
             Self::Wheel(facts, linkage) => {
                 let mut report = Report::new("abi", "");
                 stated.describe(&mut report);
+                report.findings.extend(facts.cuda_major.and(stated.fault.clone()));
                 wheel::check(facts, &stated.target, &mut report);
                 let mut report = report.finish(&Shell::default());
                 report.absorb(linkage.clone());

@@ -52,7 +52,8 @@ fn result(entry: &Entry) -> Value {
     let waivers =
         finding.waiver.iter().map(|it| json!({ "kind": "external", "justification": it }));
     // Many findings share one line of a policy, which is all that a service would tell them by.
-    let identity = json!([finding.code, finding.message, owner.subject, targets]).to_string();
+    let place = json!([owner.subject, finding.evidence.get("environment")]);
+    let identity = json!([finding.code, finding.message, place, targets]).to_string();
     json!({
         "ruleId": finding.code,
         "level": finding.severity,

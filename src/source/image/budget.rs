@@ -3,8 +3,8 @@
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// The largest real images hold a few hundred thousand files.
-const ENTRY_LIMIT: u64 = 5_000_000;
+/// The largest real images hold a few hundred thousand files. Each takes about 200 bytes of memory.
+const ENTRY_LIMIT: u64 = 2_000_000;
 /// Real images reach about 100 GiB, with model weights in them.
 const SIZE_LIMIT: u64 = 1 << 40;
 /// Real layers compress to no less than a twentieth. A bomb reaches a thousandth.

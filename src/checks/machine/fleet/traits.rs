@@ -85,6 +85,9 @@ impl Traits {
         self.add(Topic::Driver, "kernel module", host.module.as_ref().and_then(|it| it.flavour));
         self.add(Topic::Driver, "libcuda", host.libcuda().and_then(|library| library.version));
         self.add(Topic::CudaState, "cuInit", cuda_state(host));
+        let majors = Some(&host.devices.majors).filter(|majors| majors.gpus().is_some());
+        let uvm = majors.map(|majors| majors.uvm().map_or("not loaded", |_| "loaded"));
+        self.add(Topic::CudaState, "nvidia_uvm", uvm);
         self.add(Topic::Gpus, "GPUs", Some(gpus::summary(&host.usable_gpus())));
         for (major, name) in host.devices.majors.dynamic() {
             let topic = if name == "nvidia-uvm" { Topic::UvmMajor } else { Topic::OtherMajor };

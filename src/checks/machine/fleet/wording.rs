@@ -53,8 +53,10 @@ impl Fleet<'_> {
                 finding.detail("so", effect).fix(self.look_at(odd[0], advice))
             }
             Code::CudaStateDiffers => {
-                let works =
-                    |member: usize| self.members[member].snapshot.host.cuda_init() == Some(0);
+                let works = |member: usize| match &self.members[member].snapshot.host {
+                    host if host.probes.is_some() => host.cuda_init() == Some(0),
+                    host => host.devices.majors.uvm().is_some(),
+                };
                 let broken = lead.values.iter().positions(Option::is_some).find(|it| !works(*it));
                 finding.fix(self.look_at(broken.unwrap_or(odd[0]), "find why CUDA fails"))
             }
