@@ -168,7 +168,7 @@ pub fn assert_mentions(text: impl ToString, pieces: &[&str]) {
 }
 
 /// Says, past the harness's capture, that a test could not run here. With
-/// `STACKCHECK_FORBID_SKIPS` set, as in CI, that is a failure.
+/// `STACKCHECK_FORBID_SKIPS` set, that is a failure.
 #[allow(clippy::explicit_write, reason = "the harness captures eprintln")]
 pub fn skip(reason: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
