@@ -38,8 +38,9 @@ def site(tmp_path):
     site = tmp_path / "a b/site-packages"
     c10 = compile_library(site / "torch/lib/libc10.so", f"int {OLD[:-2]}jb() {{ return 0; }}")
     (site / "torch/version.py").write_text("__version__ = '2.10.0+cu128'\ncuda = '12.8'\n")
-    compile_library(site / "torch/_C.so", "", "-Wl,--no-as-needed,-rpath,$ORIGIN/lib", c10)
-    compile_library(site / "kernels/ops.so", f"int {OLD}(); void *use = {OLD};", c10)
+    link_to_c10 = "-Wl,--no-as-needed", c10
+    compile_library(site / "torch/_C.so", "", "-Wl,-rpath,$ORIGIN/lib", *link_to_c10)
+    compile_library(site / "kernels/ops.so", f"int {OLD}(); void *use = {OLD};", *link_to_c10)
     return site
 
 
@@ -74,7 +75,7 @@ def test_an_image_equals_the_commands_json(tmp_path):
     image = tmp_path / "image.tar"
     with tarfile.open(image, "w") as archive:
         add(archive, "manifest.json", b'[{"Config": "config.json", "Layers": ["layer.tar"]}]')
-        add(archive, "config.json", b'{"config": {"Env": ["PATH=/opt/env/bin"]}}')
+        add(archive, "config.json", b'{"os": "linux", "config": {"Env": ["PATH=/opt/env/bin"]}}')
         add(archive, "layer.tar", layer.getvalue())
     report = stackcheck.check_image(image, gpu="h100")
     assert report.findings[0].code == "broken-interpreter"

@@ -3,7 +3,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::fixture::{command, root};
+use crate::fixture::{SITE, command, layer, root, saved};
 use crate::gate::{TWO_TARGETS, WAIVER};
 use crate::support::{Run, Scratch, assert_mentions, has_program, skip, stackcheck};
 
@@ -55,6 +55,22 @@ fn sarif_points_at_the_policy_and_records_a_waiver() {
     );
     assert_eq!(result["suppressions"][0]["justification"], "Being retired");
     assert_mentions(result["message"]["text"].as_str().unwrap(), &[r"\[a\](b)"]);
+}
+
+#[test]
+fn sarif_tells_one_fault_in_two_environments_of_an_image_apart() {
+    let root = root();
+    fs::remove_file(root.path(format!("{SITE}/kernels/libcudart.so.12"))).unwrap();
+    let first = layer(&root, &["opt"]);
+    fs::rename(root.path("opt"), root.path("srv")).unwrap();
+    root.write("app.tar", saved(&[first, layer(&root, &["srv"])], &[]));
+
+    let outcome = command(&root, "image app.tar --format sarif").run();
+    let log: Value = serde_json::from_str(&outcome.stdout).unwrap();
+    let results = log["runs"][0]["results"].as_array().unwrap().iter();
+    let faults: Vec<_> = results.filter(|it| it["ruleId"] == "missing-library").collect();
+    assert_eq!(faults.len(), 2);
+    assert_ne!(faults[0]["partialFingerprints"], faults[1]["partialFingerprints"]);
 }
 
 #[test]

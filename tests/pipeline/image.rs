@@ -202,7 +202,12 @@ fn an_unmet_requirement_fails_until_its_fix_is_applied() {
     let required = "NVIDIA_REQUIRE_CUDA=cuda>=12.8 brand=tesla,driver>=535,driver<536";
     check(&root, &["opt"], &[required], "--driver 570.124.06").assert_clean();
     let undecided = check(&root, &["opt"], &[required], "--driver 535.261.03");
-    assert_mentions(undecided.skipped("driver-version").unwrap(), &["NVIDIA_REQUIRE_CUDA"]);
+    assert_mentions(
+        undecided.skipped("driver-version").unwrap(),
+        &["NVIDIA_REQUIRE_CUDA", "--gpu"],
+    );
+    let undecided = check(&root, &["opt"], &[required], "--driver 535.261.03 --gpu h100");
+    assert_mentions(undecided.skipped("driver-version").unwrap(), &["its brand"]);
 
     let report = check(&root, &["opt"], &[required], "--driver 550.54.15");
     let fix = first_fix(report.only("error", "image-requirement-unmet"));

@@ -44,6 +44,17 @@ fn versions_are_shown_and_noise_is_not() {
 }
 
 #[test]
+fn an_environment_is_not_taken_for_a_module() {
+    let scratch = Scratch::new();
+    scratch.write("venv/pyvenv.cfg", "home = /usr/bin\n");
+    for path in ["venv", "./venv"] {
+        let outcome = stackcheck(&["env", "--import", path]).current_dir(scratch.root()).run();
+        assert_eq!(outcome.status, 2);
+        assert_mentions(outcome.stderr, &["venv", "path before --import"]);
+    }
+}
+
+#[test]
 fn a_failure_that_the_files_did_not_show_is_called_a_contradiction() {
     let rows = [
         ("raise SystemExit('no')", "SystemExit: no", "60"),
