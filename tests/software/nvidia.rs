@@ -43,6 +43,19 @@ fn an_old_wheel_is_named_with_the_pin_that_mends_it() {
 }
 
 #[test]
+fn a_library_is_not_blamed_for_the_symbols_of_its_missing_add_on() {
+    let env = Env::new();
+    let deps = object().needs("libnccl.so.2").needs("libnccl_extra.so.0").uses("ncclExtraSend");
+    env.torch("2.9.1+cu128", OLD)
+        .object("torch/lib/libtorch_global_deps.so", deps.rpath("$ORIGIN/../../nvidia/x/lib"))
+        .install();
+    env.package("nvidia-nccl-cu12", "2.27.5")
+        .object("nvidia/x/lib/libnccl.so.2", object())
+        .install();
+    assert_mentions(env.check().only("error", "missing-library"), &["libnccl_extra.so.0"]);
+}
+
+#[test]
 fn a_shadowing_copy_is_an_error_only_if_it_does_harm() {
     let env = Env::new();
     torch_with(&env, "libcusparse.so.12", "cusparseCreate").install();

@@ -60,7 +60,8 @@ pub(super) fn provider_of<'a>(fault: &Fault<'a>, symbol: &MissingSymbol) -> Opti
         .library
         .as_deref()
         .map_or_else(|| cuda_library_of_symbol(&symbol.name), cuda_library)?;
-    if fault.load.missing_libraries().any(|name| known.ships(name)) {
+    // Only a version ties a symbol to a library. Without one, any missing library may be its home.
+    if fault.load.missing_libraries().any(|name| symbol.library.is_none() || known.ships(name)) {
         return None;
     }
     let candidates = fault.load.group.iter().filter(|library| known.ships(&library.name()));
