@@ -158,7 +158,7 @@ fn check_host(host: &Host, survey: &Survey, expect_gpus: Option<usize>, report: 
 
 fn confirm_by_import(
     survey: &Survey,
-    modules: &[String],
+    named: &[String],
     job: &Job,
     report: &mut Report,
 ) -> Result<()> {
@@ -170,11 +170,10 @@ fn confirm_by_import(
             "--import needs an interpreter, and none was found",
         ));
     };
-    let modules =
-        if modules.is_empty() { import::default_modules(survey) } else { modules.to_vec() };
+    let modules = if named.is_empty() { import::default_modules(survey) } else { named.to_vec() };
     let outcome =
         probes::import::ask(&interpreter.path, &modules, job.stated.is_none(), job.time_limit);
-    import::check(survey, &outcome, report);
+    import::check(survey, named, &outcome, report);
     Ok(())
 }
 

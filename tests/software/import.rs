@@ -5,24 +5,23 @@ use std::process::Command;
 use crate::fixture::*;
 use crate::support::{Report, Run, Scratch, assert_mentions, has_program, skip, stackcheck};
 
-/// Runs `import p`, in a real venv where `p` has this code and a module that needs a missing library.
-fn import(code: &str, with_broken_module: bool, arguments: &[&str]) -> Option<Report> {
+/// Makes a venv of the real interpreter, and gives its site-packages.
+fn real_venv(scratch: &Scratch, name: &str) -> Option<String> {
     if !has_program("python3") {
         skip("there is no python3");
         return None;
     }
+    let venv = scratch.path(name);
+    let made = Command::new("python3").args(["-m", "venv", "--without-pip"]).arg(&venv).status();
+    assert!(made.unwrap().success());
+    let library = std::fs::read_dir(venv.join("lib")).unwrap().next().unwrap().unwrap().file_name();
+    Some(format!("{name}/lib/{}/site-packages", library.display()))
+}
+
+/// Runs `import p`, in a real venv where `p` has this code and a module that needs a missing library.
+fn import(code: &str, with_broken_module: bool, arguments: &[&str]) -> Option<Report> {
     let scratch = Scratch::new();
-    assert!(
-        Command::new("python3")
-            .args(["-m", "venv", "--without-pip"])
-            .arg(scratch.path("env"))
-            .status()
-            .unwrap()
-            .success()
-    );
-    let library =
-        std::fs::read_dir(scratch.path("env/lib")).unwrap().next().unwrap().unwrap().file_name();
-    let folder = format!("env/lib/{}/site-packages/p", library.display());
+    let folder = format!("{}/p", real_venv(&scratch, "env")?);
     scratch.write(format!("{folder}/__init__.py"), code.replace('@', &scratch.text("stand-ins")));
     if with_broken_module {
         let source = "void *PyModuleDef_Init(void *); static struct { long head[5]; char *name; long rest[9]; } d = {{1}, \"ops\"};\
@@ -77,4 +76,38 @@ fn a_predicted_failure_is_confirmed_or_contradicted() {
         import("import ctypes\nctypes.CDLL('@/libabsent.so')\nfrom . import ops", true, &[])
             .unwrap();
     assert_mentions(report.findings("warning")[0], &["import-contradicts", "p/ops.so loaded"]);
+}
+
+#[test]
+fn a_bundled_module_that_nobody_asked_for_does_not_fail_the_run() {
+    let env = Env::new();
+    let Some(site) = real_venv(&env, "real") else { return };
+    env.package("torch", "2.9.1")
+        .site(&site)
+        .text("torch/__init__.py", "")
+        .text("torch/version.py", "__version__ = '2.9.1+cpu'\ncuda = None\n")
+        .object("torch/lib/libc10.so", object().defines(OLD))
+        .object("torch/_C.abi3.so", module("_C").needs("libc10.so").rpath("$ORIGIN/lib"))
+        .install();
+    let check = |main: &str, symbol: &str, named: &[&str]| {
+        env.package("kernels", "1.0")
+            .site(&site)
+            .text("kernels/__init__.py", main)
+            .object("kernels/ops.abi3.so", extension("ops", symbol))
+            .text("extra/__init__.py", "assert False, 'no compiler'")
+            .object("extra/ops.abi3.so", extension("ops", OLD))
+            .install();
+        stackcheck(&["env", &env.text("real"), "--no-host", "--import"]).args(named).report()
+    };
+
+    let healthy = check("", OLD, &[]);
+    assert_mentions(healthy.only("warning", "import-failed"), &["import extra", "no compiler"]);
+    assert!(healthy.codes("error").is_empty());
+
+    assert_eq!(check("", OLD, &["kernels,extra"]).codes("error"), ["import-failed"]);
+    assert_eq!(check("assert False", OLD, &[]).codes("error"), ["import-failed"; 2]);
+
+    let mismatched = check("from . import ops", NEW, &[]);
+    assert_eq!(mismatched.codes("error"), ["abi-mismatch"]);
+    assert_mentions(mismatched.findings("warning")[0], &["import extra"]);
 }

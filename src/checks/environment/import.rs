@@ -10,6 +10,9 @@ use crate::report::{Cause, Check, Code, Finding, Fix, Layer, Report, Severity, T
 use crate::source::paths;
 use crate::survey::{Survey, Surveyed};
 
+const READ_THE_TRACEBACK: &str =
+    "pipe the traceback to `stackcheck explain -`; --format json has it whole";
+
 /// torch, the packages that link to it, and any that are predicted to fail.
 pub fn default_modules(survey: &Survey) -> Vec<String> {
     let chosen = survey
@@ -21,7 +24,8 @@ pub fn default_modules(survey: &Survey) -> Vec<String> {
     torch.into_iter().chain(names).unique().map(str::to_owned).collect()
 }
 
-pub fn check(survey: &Survey, outcome: &Finished<Event>, report: &mut Report) {
+/// `named` holds the modules that the user asked for, if any.
+pub fn check(survey: &Survey, named: &[String], outcome: &Finished<Event>, report: &mut Report) {
     let predicted_failure = report
         .findings
         .iter()
@@ -47,10 +51,11 @@ pub fn check(survey: &Survey, outcome: &Finished<Event>, report: &mut Report) {
                         format!("{module} needs the driver's {library}, which this machine lacks"),
                     );
                 } else {
-                    report.add(
-                        failure(survey, module, error, predicted_failure)
-                            .evidence("traceback", traceback),
-                    );
+                    let finding = match named.is_empty() && is_an_extra(survey, module, outcome) {
+                        true => failure_of_extra(survey, module, error),
+                        false => failure(survey, module, error, predicted_failure),
+                    };
+                    report.add(finding.evidence("traceback", traceback));
                 }
             }
             Event::Gpus { error: Some(error), .. } => {
@@ -88,16 +93,17 @@ pub fn check(survey: &Survey, outcome: &Finished<Event>, report: &mut Report) {
     );
 }
 
+fn import_failed(survey: &Survey, severity: Severity, module: &str, error: &str) -> Finding {
+    let message = format!("`import {module}` failed: {}", first_line(error));
+    Finding::new(severity, Code::ImportFailed, message)
+        .package(package_of(survey, module).as_deref())
+        .evidence("module", module)
+}
+
 fn failure(survey: &Survey, module: &str, error: &str, was_predicted: bool) -> Finding {
-    let package = objects_of(survey, module).next().map(Surveyed::package_name);
-    let finding = Finding::error(
-        Code::ImportFailed,
-        format!("`import {module}` failed: {}", first_line(error)),
-    )
-    .package(package.as_deref())
-    .evidence("module", module)
-    .evidence("predicted", was_predicted)
-    .follows_from(package.into_iter().map(Cause::Extension));
+    let finding = import_failed(survey, Severity::Error, module, error)
+        .evidence("predicted", was_predicted)
+        .follows_from(package_of(survey, module).map(Cause::Extension));
     match was_predicted {
         _ if error.ends_with(&format!("No module named '{module}'")) => {
             finding.fix(Fix::advice("check its name, or install it"))
@@ -105,10 +111,32 @@ fn failure(survey: &Survey, module: &str, error: &str, was_predicted: bool) -> F
         true => finding.fix(Fix::advice("mend the other errors first")),
         false => finding
             .detail("but", "the files showed no fault: this contradicts the static verdict")
-            .fix(Fix::advice(
-                "pipe the traceback to `stackcheck explain -`; --format json has it whole",
-            )),
+            .fix(Fix::advice(READ_THE_TRACEBACK)),
     }
+}
+
+/// Wheels bundle further modules with needs of their own, such as a compiler. A module counts as
+/// one if its files are sound, and another module of its package tells how that package fares.
+fn is_an_extra(survey: &Survey, module: &str, outcome: &Finished<Event>) -> bool {
+    let has_doomed_files = |module| objects_of(survey, module).any(is_doomed);
+    if module == "torch" || has_doomed_files("torch") || has_doomed_files(module) {
+        return false;
+    }
+    let package = package_of(survey, module);
+    outcome.answers.iter().any(|event| match event {
+        Event::Imported { module, .. } => package_of(survey, module) == package,
+        Event::Failed { module, .. } => {
+            package_of(survey, module) == package && has_doomed_files(module)
+        }
+        _ => false,
+    })
+}
+
+fn failure_of_extra(survey: &Survey, module: &str, error: &str) -> Finding {
+    import_failed(survey, Severity::Warning, module, error)
+        .evidence("predicted", false)
+        .detail("but", "its files showed no fault, and it is not its package's only module")
+        .fix(Fix::advice(format!("if you use it, {READ_THE_TRACEBACK}")))
 }
 
 fn contradiction(survey: &Survey, module: &str, outcome: &Finished<Event>) -> Option<Finding> {
@@ -134,6 +162,10 @@ fn contradiction(survey: &Survey, module: &str, outcome: &Finished<Event>) -> Op
 
 fn is_doomed(object: &Surveyed) -> bool {
     object.fails() && object.weight.as_ref().is_some_and(|weight| weight.need == Need::Required)
+}
+
+fn package_of(survey: &Survey, module: &str) -> Option<String> {
+    objects_of(survey, module).next().map(Surveyed::package_name)
 }
 
 fn objects_of<'a>(survey: &'a Survey, module: &'a str) -> impl Iterator<Item = &'a Surveyed<'a>> {
