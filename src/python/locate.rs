@@ -34,6 +34,8 @@ pub struct Installation {
     pub interpreter: Option<Interpreter>,
     pub version: Option<Dotted>,
     pub free_threaded: bool,
+    /// Whether the prefix has a `pyvenv.cfg`.
+    pub is_virtual: bool,
     /// Whether the base's and the user's `site-packages` are out of reach.
     pub isolated: bool,
     pub made_by_uv: bool,
@@ -113,6 +115,7 @@ impl Installation {
         Self {
             version: full.or(stated.filter(|it| Some(it.major_minor()) == short)).or(short),
             free_threaded: named.is_some_and(|path| paths::file_name(&path).ends_with('t')),
+            is_virtual: config.is_some(),
             isolated: config.is_some() && !shares_site,
             made_by_uv: setting("uv").is_some(),
             interpreter: Some(Interpreter { path, executable, is_forbidden }),

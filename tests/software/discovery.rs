@@ -103,8 +103,16 @@ fn an_interpreter_that_is_gone_is_the_one_finding() {
     env.package("p", "1").with_module(module("ops")).install();
     fs::remove_dir_all(env.path("base")).unwrap();
     let report = env.check();
-    report.only("error", "broken-interpreter");
+    assert_mentions(report.only("error", "broken-interpreter"), &["venv --clear"]);
     assert!(report.skipped("interpreter").is_some());
+}
+
+#[test]
+fn only_a_virtual_environment_is_ever_cleared() {
+    let env = Env::new();
+    env.link("home/bin/python", "gone");
+    let report = stackcheck(&["env", &env.text("home/bin/python"), "--no-host"]).report();
+    assert!(!report.only("error", "broken-interpreter").to_string().contains("--clear"));
 }
 
 #[test]

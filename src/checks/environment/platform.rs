@@ -46,6 +46,10 @@ fn broken_interpreter(survey: &Survey) -> Option<Finding> {
         "--clear".as_ref(),
         installation.prefix.as_os_str(),
     ]);
+    // `--clear` deletes all that the prefix holds, and another prefix may be a home folder.
+    let remake = installation
+        .is_virtual
+        .then(|| Fix::new("make the environment anew, then install its packages again", [remake]));
     let base = installation.base_prefix.display();
     let (state, advice) = match interpreter.is_forbidden {
         true => ("this user may not reach", format!("let this user enter {base} and its parents")),
@@ -57,7 +61,7 @@ fn broken_interpreter(survey: &Survey) -> Option<Finding> {
         .detail("made from", paths::text(&installation.base_prefix))
         .evidence("base_prefix", paths::text(&installation.base_prefix))
         .fix(Fix::advice(advice))
-        .fix(Fix::new("make the environment anew, then install its packages again", [remake]));
+        .fixes(remake);
     Some(finding)
 }
 
