@@ -144,7 +144,7 @@ impl Package {
     }
 }
 
-fn name_in(line: &str) -> String {
+pub fn name_in(line: &str) -> String {
     let end = line.find(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
     normalise(&line[..end.unwrap_or(line.len())])
 }

@@ -8,6 +8,7 @@ use itertools::Itertools;
 
 use super::words::is_unprintable;
 use super::{Install, Step};
+use crate::python::requirements::name_in;
 use crate::source::System;
 
 /// An environment that uv made is often copied into a last stage that has no uv.
@@ -69,7 +70,11 @@ impl Shell {
             Step::CondaInstall { packages, reinstall } => {
                 let prefix = self.conda_prefix.iter().map(|it| format!(" --prefix {}", quote(it)));
                 let force = if *reinstall { " --force-reinstall" } else { "" };
-                vec![format!("conda install --yes{}{force} {}", prefix.format(""), join(packages))]
+                vec![format!(
+                    "conda install --yes{}{force} {}",
+                    prefix.format(""),
+                    operands(packages)
+                )]
             }
             Step::SystemInstall { debian, fedora } => vec![match self.system_installer {
                 SystemInstaller::Apt => {
@@ -149,12 +154,12 @@ impl Shell {
                 words.extend(index.map(|url| format!("--index {url}")));
             }
         }
-        words.push(join(&install.packages));
+        words.push(operands(&install.packages));
         words.join(" ")
     }
 
     fn uninstall(&self, packages: &[String]) -> String {
-        let (python, packages) = (self.python(), join(packages));
+        let (python, packages) = (self.python(), operands(packages));
         match &self.installer {
             Installer::Pip => format!("{python} -m pip uninstall --yes {packages}"),
             Installer::Uv => format!("uv pip uninstall --python {python} {packages}"),
@@ -171,8 +176,10 @@ impl Shell {
     }
 }
 
-fn name_in(requirement: &str) -> &str {
-    requirement.split(['=', '<', '>', '!', '~', '[', ' ']).next().unwrap_or(requirement)
+/// Package names, which must not be taken for options.
+fn operands(names: &[String]) -> String {
+    let guard = if names.iter().any(|name| name.starts_with('-')) { "-- " } else { "" };
+    format!("{guard}{}", join(names))
 }
 
 fn join(words: &[impl AsRef<OsStr>]) -> String {
@@ -188,7 +195,8 @@ pub fn quote(word: impl AsRef<OsStr>) -> String {
         Some(text) if !text.chars().any(is_unprintable) => {
             format!("'{}'", text.replace('\'', r"'\''"))
         }
-        _ => format!("$'{}'", word.as_bytes().escape_ascii()),
+        // dash, which runs a Dockerfile's lines, has no `$'`, and would end the word at a `\'`.
+        _ => format!("$'{}'", word.as_bytes().escape_ascii().to_string().replace(r"\'", r"\x27")),
     }
 }
 
@@ -201,7 +209,8 @@ mod tests {
 
     #[test]
     fn a_real_shell_reads_back_every_word() {
-        let words: [&[u8]; 8] = [
+        let words: [&[u8]; 9] = [
+            b"\x01'\\'\\",
             b"torch==2.9.1",
             b"",
             b"a b",
@@ -216,6 +225,18 @@ mod tests {
             assert!(!script.chars().any(is_unprintable), "{script}");
             assert_eq!(Command::new("bash").args(["-c", &script]).output().unwrap().stdout, word);
         }
+    }
+
+    #[test]
+    fn a_word_stays_one_word_in_a_plain_posix_shell() {
+        let script = format!("set -- {}\necho $#", quote("a\x01'; echo ran #"));
+        assert_eq!(Command::new("sh").args(["-c", &script]).output().unwrap().stdout, b"1\n");
+    }
+
+    #[test]
+    fn a_name_is_never_an_option() {
+        let commands = Shell::default().commands(&Step::install(["--index-url=x".into()]));
+        assert_eq!(commands, ["python -m pip install -- --index-url=x"]);
     }
 
     #[test]
