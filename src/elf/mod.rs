@@ -106,15 +106,15 @@ impl Object {
         let image = Image::read(blob)?;
         let machine = Machine(image.header.e_machine);
         let symbols = Symbols::read(&image)?;
-        let strings = |tag| image.values(tag).map(|offset| symbols.os_string(offset));
-        let runpath = strings(DT_RUNPATH).next();
+        let string = |tag| symbols.os_strings(image.values(tag).take(1)).map(|mut it| it.pop());
+        let runpath = string(DT_RUNPATH)?;
         let flags = image.value(DT_FLAGS_1).unwrap_or(0);
         let stack = image.segment(program_header::PT_GNU_STACK);
         Ok(Self {
             machine,
-            soname: strings(DT_SONAME).next(),
-            needed: strings(DT_NEEDED).collect(),
-            rpath: strings(DT_RPATH).next().filter(|_| runpath.is_none()),
+            soname: string(DT_SONAME)?,
+            needed: symbols.os_strings(image.values(DT_NEEDED))?,
+            rpath: string(DT_RPATH)?.filter(|_| runpath.is_none()),
             runpath,
             interpreter: image.interpreter()?,
             is_program: image.header.e_type == header::ET_EXEC || flags & DF_1_PIE != 0,

@@ -12,10 +12,19 @@ const PAGE: usize = 16 << 10;
 /// How far a page reads on, to finish the string that crosses its end. Longer names are cut.
 const OVERRUNS: [usize; 3] = [1 << 10, 16 << 10, 256 << 10];
 
+/// Real objects import less than a megabyte of names.
+const NAMES_LIMIT: usize = 64 << 20;
+
 #[derive(Debug)]
 pub(super) enum Strings {
     Whole(Vec<u8>),
     Paged { table: Blob, pages: Vec<OnceLock<Vec<u8>>> },
+}
+
+/// Any number of entries may name one long string, so a small file could take all memory.
+#[derive(Default)]
+pub(super) struct NameAllowance {
+    spent: usize,
 }
 
 impl Strings {
@@ -50,6 +59,14 @@ impl Strings {
     }
 }
 
+impl NameAllowance {
+    pub fn spend<'a>(&mut self, name: &'a [u8]) -> Result<&'a [u8], ElfError> {
+        self.spent += name.len();
+        let too_long = ElfError::Malformed("the names that it needs pass the limit of 64 MiB");
+        (self.spent <= NAMES_LIMIT).then_some(name).ok_or(too_long)
+    }
+}
+
 fn read_page(table: &Blob, number: usize) -> Vec<u8> {
     let mut page = Vec::new();
     for overrun in OVERRUNS {
@@ -65,6 +82,12 @@ fn read_page(table: &Blob, number: usize) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn one_name_cannot_be_asked_for_without_end() {
+        let (name, mut allowance) = (vec![b'a'; 1 << 20], NameAllowance::default());
+        assert_eq!((0..100).filter(|_| allowance.spend(&name).is_ok()).count(), 64);
+    }
 
     #[test]
     fn names_that_cross_a_page_are_whole() {

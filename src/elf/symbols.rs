@@ -7,11 +7,12 @@ use goblin::elf::dynamic::{DT_STRSZ, DT_STRTAB, DT_SYMTAB, DT_VERSYM};
 use goblin::elf::section_header::{SHN_ABS, SHN_UNDEF};
 use goblin::elf::sym::{self, Sym, sym64::SIZEOF_SYM};
 use goblin::elf::symver::{VERSYM_HIDDEN, VERSYM_VERSION};
+use itertools::Itertools;
 use scroll::Pread;
 
 use super::dynamic::Image;
 use super::hash::{HashTable, gnu_hash};
-use super::strings::Strings;
+use super::strings::{NameAllowance, Strings};
 use super::versions::{self, Version};
 use super::{CONTEXT, ElfError, relocations};
 
@@ -88,11 +89,12 @@ impl Symbols {
             .zip(version_indices.chain(std::iter::repeat(1)))
             .map(|(sym, version)| Entry { name: sym.st_name as u32, version, role: role(&sym) })
             .collect();
+        let mut allowance = NameAllowance::default();
         let imports = (0..)
             .zip(&entries)
             .filter(|(_, entry)| matches!(entry.role, Role::Import | Role::WeakImport))
-            .map(|(index, entry)| (index, gnu_hash(symbol_name(&strings, entry))))
-            .collect();
+            .map(|(index, it)| Ok((index, gnu_hash(allowance.spend(symbol_name(&strings, it))?))))
+            .collect::<Result<_, ElfError>>()?;
         Ok(Self { strings, entries, imports, versions: versions::read(image)?, hash_table })
     }
 
@@ -176,8 +178,14 @@ impl Symbols {
         self.strings.at(offset as usize)
     }
 
-    pub(super) fn os_string(&self, offset: u64) -> OsString {
-        OsStr::from_bytes(self.strings.at(offset as usize)).to_owned()
+    /// The strings that dynamic tags point at.
+    pub(super) fn os_strings(
+        &self,
+        offsets: impl Iterator<Item = u64>,
+    ) -> Result<Vec<OsString>, ElfError> {
+        let mut allowance = NameAllowance::default();
+        let names = offsets.map(|offset| allowance.spend(self.strings.at(offset as usize)));
+        names.map_ok(|name| OsStr::from_bytes(name).to_owned()).collect()
     }
 }
 

@@ -16,6 +16,8 @@ const ENTRY_LEN: usize = 24;
 /// Marks an entry whose low bits index the list of `glibc-hwcaps` levels.
 const HWCAP_EXTENSION: u64 = 1 << 62;
 const MAX_PATH: usize = 4096;
+/// Entries may share a string, so the file's size does not bound this. Real ones reach a megabyte.
+const NAMES_LIMIT: usize = 64 << 20;
 
 #[derive(Debug, Default)]
 pub struct Cache {
@@ -48,13 +50,14 @@ fn entries(file: &[u8], platform: &Platform) -> Option<Vec<(OsString, PathBuf)>>
         Some(OsStr::from_bytes(&rest[..rest.iter().take(MAX_PATH).position(|&b| b == 0)?]))
     };
     let count = table.pread_with::<u32>(20, LE).ok()? as usize;
-    let mut ranked = Vec::new();
+    let (mut ranked, mut allowance) = (Vec::new(), NAMES_LIMIT);
     for entry in table.get(HEADER_LEN..)?.get(..count * ENTRY_LEN)?.chunks_exact(ENTRY_LEN) {
         if entry.pread_with::<u32>(0, LE).ok()? != flags_for(platform.machine) {
             continue;
         }
         let name = string(entry.pread_with(4, LE).ok()?)?;
         let path = Path::new(string(entry.pread_with(8, LE).ok()?)?);
+        allowance = allowance.checked_sub(name.len() + path.as_os_str().len())?;
         let rank = if entry.pread_with::<u64>(16, LE).ok()? & HWCAP_EXTENSION == 0 {
             Some(usize::MAX)
         } else {

@@ -9,13 +9,18 @@ use rustix::io::Errno;
 
 use super::{Blob, Entry, FileId, Kind, Metadata, confine};
 
-/// Linux's `PATH_MAX`. It also bounds the depth of the tree.
+/// Linux's `PATH_MAX`.
 pub(super) const MAX_PATH: usize = 4096;
+/// Real trees are a few dozen deep. The time to follow a path grows with the square of its depth.
+const MAX_DEPTH: usize = 128;
+/// Each takes about 450 bytes, and one path implies as many as it is deep.
+const MAX_FOLDERS: usize = 500_000;
 
 #[derive(Debug)]
 pub struct Archive {
     /// The root comes first. A node that is removed from its folder stays here, unreachable.
     nodes: Vec<Node>,
+    folders: usize,
 }
 
 #[derive(Debug)]
@@ -45,7 +50,7 @@ impl Node {
 
 impl Default for Archive {
     fn default() -> Self {
-        Self { nodes: vec![Node::empty_directory()] }
+        Self { nodes: vec![Node::empty_directory()], folders: 1 }
     }
 }
 
@@ -96,9 +101,8 @@ impl Archive {
         if node.kind() == Kind::Directory && existing.is_ok_and(|kind| kind == Kind::Directory) {
             return Ok(());
         }
-        self.nodes.push(node);
-        self.attach(&path, self.nodes.len() - 1);
-        Ok(())
+        let index = self.add(node)?;
+        self.attach(&path, index)
     }
 
     pub(super) fn hard_link(&mut self, path: &Path, target: &Path) -> io::Result<()> {
@@ -106,8 +110,7 @@ impl Archive {
         if self.nodes[index].kind() == Kind::Directory {
             return Err(Errno::PERM.into());
         }
-        self.attach(&self.resolve_folders(path)?, index);
-        Ok(())
+        self.attach(&self.resolve_folders(path)?, index)
     }
 
     /// Removes what is at `path`, if anything is.
@@ -141,25 +144,38 @@ impl Archive {
         if path.as_os_str().len() > MAX_PATH {
             return Err(Errno::NAMETOOLONG.into());
         }
+        if names(path).count() > MAX_DEPTH {
+            return Err(past_limit(format!("a path is deeper than the limit of {MAX_DEPTH}")));
+        }
         match (path.parent(), path.file_name()) {
             (Some(folder), Some(name)) => Ok(confine::resolve(folder, link_target)?.join(name)),
             _ => confine::resolve(path, link_target),
         }
     }
 
-    fn attach(&mut self, path: &Path, index: usize) {
-        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return };
+    fn add(&mut self, node: Node) -> io::Result<usize> {
+        self.folders += usize::from(node.kind() == Kind::Directory);
+        if self.folders > MAX_FOLDERS {
+            return Err(past_limit(format!("more folders than the limit of {MAX_FOLDERS}")));
+        }
+        self.nodes.push(node);
+        Ok(self.nodes.len() - 1)
+    }
+
+    fn attach(&mut self, path: &Path, index: usize) -> io::Result<()> {
+        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
         let mut parent = 0;
         for step in names(folder) {
             parent = match self.child(parent, step) {
                 Ok(child) if self.nodes[child].kind() == Kind::Directory => child,
                 _ => {
-                    self.nodes.push(Node::empty_directory());
-                    self.set_child(parent, step, self.nodes.len() - 1)
+                    let folder = self.add(Node::empty_directory())?;
+                    self.set_child(parent, step, folder)
                 }
             };
         }
         self.set_child(parent, name, index);
+        Ok(())
     }
 
     fn set_child(&mut self, parent: usize, name: &OsStr, child: usize) -> usize {
@@ -183,4 +199,23 @@ impl Archive {
 
 fn names(path: &Path) -> impl Iterator<Item = &OsStr> {
     path.components().filter(|step| matches!(step, Component::Normal(_))).map(Component::as_os_str)
+}
+
+fn past_limit(reason: String) -> io::Error {
+    io::Error::new(io::ErrorKind::FileTooLarge, reason)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn implied_folders_count_against_the_limits() {
+        let mut archive = Archive { folders: MAX_FOLDERS - 3, ..Archive::default() };
+        let mut insert = |path: &str| archive.insert(path.as_ref(), Node::Other);
+        assert!(insert(&"/a".repeat(129)).unwrap_err().to_string().contains("deeper"));
+        insert("/a/b/c/file").unwrap();
+        insert("/a/b/c/another").unwrap();
+        assert!(insert("/d/file").unwrap_err().to_string().contains("more folders"));
+    }
 }

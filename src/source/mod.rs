@@ -23,6 +23,9 @@ pub use self::system::{System, Variables};
 /// The largest file that is read whole. A wheel's `RECORD` reaches a few megabytes.
 const WHOLE_FILE_LIMIT: u64 = 64 << 20;
 
+/// Through `..` or links, a short pattern in an inspected file could match without end.
+const GLOB_LIMIT: usize = 50_000;
+
 /// How many threads read files. On a server with hundreds of cores, starting one for each would
 /// take longer than the work.
 pub fn reader_threads() -> usize {
@@ -134,8 +137,9 @@ impl Source {
         for part in pattern.split('/').filter(|part| !part.is_empty()) {
             if part.contains(['*', '?', '[']) {
                 let Ok(wildcard) = glob::Pattern::new(part) else { return Vec::new() };
-                matches = matches.iter().flat_map(|folder| self.children(folder)).collect();
-                matches.retain(|path| wildcard.matches(&paths::file_name(path)));
+                let children = matches.iter().flat_map(|folder| self.children(folder));
+                let matching = children.filter(|path| wildcard.matches(&paths::file_name(path)));
+                matches = matching.take(GLOB_LIMIT).collect();
             } else {
                 matches.iter_mut().for_each(|path| path.push(part));
                 matches.retain(|path| self.exists(path) || self.read_link(path).is_some());

@@ -80,10 +80,10 @@ fn scan<R: Read>(
             Some(Err(cause)) => return Err(unreadable(cause)),
             None => return Ok(changes),
         };
-        budget.spend(entry.size())?;
         meter.allow(u64::MAX);
         let path = paths::tidy(&Path::new("/").join(bounded(&entry.path()?)?));
         let target = bounded(&entry.link_name()?.unwrap_or_default())?;
+        budget.spend(entry.size(), path.as_os_str().len() + target.as_os_str().len())?;
         let action = match entry.header().entry_type() {
             EntryType::XGlobalHeader => continue,
             EntryType::Directory => Action::Add(Node::empty_directory()),
