@@ -42,10 +42,13 @@ pub struct Supply<'a> {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Diagnosis<'a> {
     Unusable(&'a Path, String),
+    Denied(&'a Path),
     Dangling(&'a Path, &'a Path),
     StaleCache(&'a Path),
     OffPath(&'a Path),
     OtherMajor(Supplier),
+    /// Absent, unless it is in this folder.
+    Unreachable(&'a Path, Supplier),
     Absent(Supplier),
 }
 
@@ -65,9 +68,8 @@ pub fn diagnose(missing: &[Missing], supply: &Supply) -> Vec<Finding> {
 
 fn diagnosis<'a>(missing: &Missing<'a>) -> Diagnosis<'a> {
     let obstacle = missing.trail.iter().rev().find_map(|attempt| match &attempt.outcome {
-        Outcome::Unusable(_) | Outcome::Denied => {
-            Some(Diagnosis::Unusable(&attempt.path, attempt.outcome.to_string()))
-        }
+        Outcome::Unusable(why) => Some(Diagnosis::Unusable(&attempt.path, why.to_string())),
+        Outcome::Denied => Some(Diagnosis::Denied(&attempt.path)),
         Outcome::Dangling(target) => Some(Diagnosis::Dangling(&attempt.path, target)),
         _ => None,
     });
@@ -84,7 +86,10 @@ fn diagnosis<'a>(missing: &Missing<'a>) -> Diagnosis<'a> {
         None if other_versions.iter().any(|it| !is_same_major(it, missing.name)) => {
             Diagnosis::OtherMajor(supplier)
         }
-        None => Diagnosis::Absent(supplier),
+        None => match missing.trail.iter().find(|it| matches!(it.outcome, Outcome::Unreachable)) {
+            Some(attempt) => Diagnosis::Unreachable(folder_of(&attempt.path), supplier),
+            None => Diagnosis::Absent(supplier),
+        },
     })
 }
 
@@ -96,6 +101,10 @@ fn finding(diagnosis: &Diagnosis, group: &[&Missing], supply: &Supply) -> Findin
         Diagnosis::Unusable(path, why) => {
             (Code::UnusableLibrary, format!("{} cannot be loaded: {why}", path.display()))
         }
+        Diagnosis::Denied(path) => (
+            Code::UnusableLibrary,
+            format!("{} cannot be loaded: permission denied", path.display()),
+        ),
         Diagnosis::Dangling(link, target) => (
             Code::DanglingLink,
             format!("{} is a link to {}, which does not exist", link.display(), target.display()),
@@ -121,6 +130,10 @@ fn finding(diagnosis: &Diagnosis, group: &[&Missing], supply: &Supply) -> Findin
                 format!("{names} {is} not installed, only {}", some(others.unique(), 3)),
             )
         }
+        Diagnosis::Unreachable(folder, _) => (
+            Code::MissingLibrary,
+            format!("{names} {is} not found, and this user may not look in {}", folder.display()),
+        ),
         Diagnosis::Absent(_) => (Code::MissingLibrary, format!("{names} {is} not installed")),
     };
     let needed_by: BTreeSet<_> = group.iter().flat_map(|it| it.needed_by.iter().cloned()).collect();
@@ -152,9 +165,7 @@ fn fixes(diagnosis: &Diagnosis, group: &[&Missing], supply: &Supply) -> Vec<Fix>
         |words: &[&dyn AsRef<OsStr>]| Step::run_as_root(words.iter().map(|word| word.as_ref()));
     let install = || install(group, supply);
     match diagnosis {
-        Diagnosis::Unusable(path, _)
-            if first.trail.iter().any(|it| matches!(it.outcome, Outcome::Denied)) =>
-        {
+        Diagnosis::Denied(path) => {
             vec![Fix::new("let this user read it", [as_root(&[&"chmod", &"a+r", path])])]
         }
         Diagnosis::Unusable(path, _) => {
@@ -200,6 +211,10 @@ fn fixes(diagnosis: &Diagnosis, group: &[&Missing], supply: &Supply) -> Vec<Fix>
                  or add the link that only development packages have",
                 [link],
             )]
+        }
+        Diagnosis::Unreachable(folder, _) => {
+            let enter = format!("if it is in {}, let this user enter there", folder.display());
+            vec![install(), Fix::advice(enter)]
         }
         Diagnosis::OtherMajor(_) | Diagnosis::Absent(_) => vec![install()],
     }

@@ -43,7 +43,10 @@ pub enum Outcome {
     Dangling(PathBuf),
     /// Built for another class or machine.
     Foreign,
+    /// The file is there, but this user may not read it.
     Denied,
+    /// This user may not enter the folder, so the file may or may not be there.
+    Unreachable,
     /// The loader gives up here, without trying further places.
     Unusable(ElfError),
 }
@@ -153,7 +156,13 @@ impl Loader<'_> {
                 Outcome::Found(Arc::new(library))
             }
             Err(ElfError::ForeignClass) => Outcome::Foreign,
-            Err(ElfError::Unreadable(ErrorKind::PermissionDenied, _)) => Outcome::Denied,
+            Err(ElfError::Unreadable(ErrorKind::PermissionDenied, _)) => {
+                if self.system.source.exists(&path) {
+                    Outcome::Denied
+                } else {
+                    Outcome::Unreachable
+                }
+            }
             Err(ElfError::Unreadable(kind, _)) if leads_nowhere(kind) => {
                 self.system.source.read_link(&path).map_or(Outcome::Absent, Outcome::Dangling)
             }
@@ -218,7 +227,7 @@ impl fmt::Display for Outcome {
             Self::Absent => write!(f, "not there"),
             Self::Dangling(target) => write!(f, "a dangling link to {}", target.display()),
             Self::Foreign => write!(f, "built for another machine"),
-            Self::Denied => write!(f, "permission denied"),
+            Self::Denied | Self::Unreachable => write!(f, "permission denied"),
             Self::Unusable(error) => write!(f, "{error}"),
         }
     }

@@ -146,6 +146,28 @@ fn what_this_user_may_not_reach_is_not_called_absent() {
 }
 
 #[test]
+fn only_a_library_that_is_there_is_called_unreadable() {
+    let env = Env::new();
+    let needs = module("ops").needs("libf.so").rpath(&env.text("private"));
+    env.package("p", "1").with_module(needs).install();
+    let library = object().build(&env, "private/libf.so");
+    let run = |shut: &Path| shut_out_of(&env, shut, &["env", "env", "--no-host"]).stdout;
+    assert_mentions(run(&library), &["libf.so cannot be loaded: permission denied", "chmod a+r"]);
+    let unreachable = run(&env.path("private"));
+    assert_mentions(&unreachable, &["libf.so is not found, and this user may not look in"]);
+    assert!(!unreachable.contains("chmod"), "{unreachable}");
+}
+
+#[test]
+fn a_pattern_in_ld_so_conf_cannot_match_without_end() {
+    let env = Env::new();
+    (0..30).for_each(|number| _ = env.write(format!("root/{number}/file"), ""));
+    env.write("root/etc/ld.so.conf", format!("include /*{}\n", "/../*".repeat(6)));
+    let report = stackcheck(&["lib", "libf.so", "--root", &env.text("root")]).report();
+    report.only("error", "missing-library");
+}
+
+#[test]
 fn a_file_that_changes_during_the_run_never_ends_it() {
     let env = Env::new();
     env.package("p", "1").with_module(module("ops").uses("absent").gpu_code(&["sm_90"])).install();
