@@ -12,7 +12,7 @@ use crate::checks;
 use crate::checks::image::{Baked, Route};
 use crate::error::{Error, Result};
 use crate::host::{LIBCUDA, LIBNVML};
-use crate::loader::{Loader, Process, conf};
+use crate::loader::{Loader, Process, SearchLists, conf};
 use crate::python::{Environment, Installation, every_installation};
 use crate::report::shell::Shell;
 use crate::report::words::count;
@@ -79,8 +79,11 @@ impl Opened {
         report.layer(Layer::Container, format!("{title}, {}", count(*layers, "layer")));
         report.fact("image", json!({ "tags": tags, "platform": platform, "layers": layers }));
         stated.describe(&mut report);
-        let facts =
-            checks::image::Facts { variables: &system.variables, baked: baked_driver(system) };
+        let facts = checks::image::Facts {
+            variables: &system.variables,
+            search_lists: SearchLists::of(system),
+            baked: baked_driver(system),
+        };
         checks::image::check(&facts, &stated.target, &mut report);
 
         let mut report = report.finish(&for_build(Shell::on(system)));

@@ -1,11 +1,12 @@
 //! The driver's user-space libraries, as one program would find them.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::elf::driver_note;
+use crate::elf::{Object, driver_note};
 use crate::loader::{Library, Outcome, Process};
 use crate::source::{Source, System, paths};
 use crate::version::Dotted;
@@ -42,6 +43,15 @@ pub struct DriverLibrary {
     pub exports: BTreeSet<String>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CopyKind {
+    Driver,
+    /// From NVIDIA's `cuda-compat` package.
+    Compat,
+    /// The toolkit's file for linking, whose every function fails.
+    Stub,
+}
+
 impl Libraries {
     pub(super) fn find(system: &System, process: &Process) -> Option<Self> {
         let describe = |library: &Library| DriverLibrary::read(&system.source, library);
@@ -73,23 +83,57 @@ impl Libraries {
 impl DriverLibrary {
     fn read(source: &Source, library: &Library) -> Self {
         let file = source.canonicalize(&library.path).unwrap_or_else(|_| library.path.clone());
-        let folder = paths::file_name(paths::folder_of(&file));
-        let version = paths::library_version(&paths::file_name(&file)).and_then(Dotted::leading);
-        // On WSL and Jetson the file is `libcuda.so.1.1`, which is no driver release.
-        let version = version.filter(|version| version.major() >= 100);
+        let (kind, version) = identify(&file, &library.object);
         let branches = source.open(&file).ok().and_then(|file| driver_note::branches(&file));
         Self {
             path: paths::text(&library.path),
             found_by: library.rule.key().into(),
             version,
-            is_stub: folder == "stubs" || (version.is_none() && library.object.needed.is_empty()),
-            is_compat: file.iter().any(|step| step == "compat" || step == "cuda-compat"),
+            is_stub: kind == CopyKind::Stub,
+            is_compat: kind == CopyKind::Compat,
             branches: branches.unwrap_or_default(),
             exports: BTreeSet::new(),
         }
     }
 }
 
+/// What a copy of one of the driver's libraries is, and its release. `real` has no links in it.
+pub fn identify(real: &Path, object: &Object) -> (CopyKind, Option<Dotted>) {
+    let version = paths::library_version(&paths::file_name(real)).and_then(Dotted::leading);
+    // On WSL and Jetson the file is `libcuda.so.1.1`, which is no driver release.
+    let version = version.filter(|version| version.major() >= 100);
+    let is_bare = version.is_none() && object.needed.is_empty();
+    let kind = if is_bare || paths::folder_of(real).ends_with("stubs") {
+        CopyKind::Stub
+    } else if real.iter().any(|step| step == "compat" || step == "cuda-compat") {
+        CopyKind::Compat
+    } else {
+        CopyKind::Driver
+    };
+    (kind, version)
+}
+
 fn exports(library: &Library) -> BTreeSet<String> {
     library.object.symbols.exports(|_| true).into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::source::Blob;
+
+    #[test]
+    fn a_folder_counts_only_by_its_whole_name() {
+        let this_test = Blob::open(&std::env::current_exe().unwrap()).unwrap();
+        let object = Object::read(&this_test).unwrap();
+        let rows = [
+            ("/usr/local/cuda/lib64/stubs/libcuda.so", CopyKind::Stub),
+            ("/usr/local/cuda/compat/lib.real/libcuda.so.580.95.05", CopyKind::Compat),
+            ("/srv/compat-tests/libcuda.so.580.95.05", CopyKind::Driver),
+            ("/opt/nostubs/libcuda.so.580.95.05", CopyKind::Driver),
+        ];
+        for (path, kind) in rows {
+            assert_eq!(identify(path.as_ref(), &object).0, kind, "{path}");
+        }
+    }
 }

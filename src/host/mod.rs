@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use self::cdi::CdiNode;
 pub use self::devices::{Devices, Majors, Node, Numbers};
 pub use self::gpus::Gpu;
-pub use self::libraries::{DriverLibrary, LIBCUDA, LIBNVML, Libraries};
+pub use self::libraries::{CopyKind, DriverLibrary, LIBCUDA, LIBNVML, Libraries, identify};
 pub use self::module::{Flavour, Module};
 pub use self::pci::{Card, Pci};
 pub use self::setting::{Cgroups, Container, Platform, Setting};

@@ -9,6 +9,7 @@ pub mod cache;
 pub mod conf;
 #[cfg(test)]
 mod differential;
+mod lists;
 mod platform;
 mod process;
 mod search;
@@ -22,6 +23,7 @@ use rustc_hash::FxBuildHasher;
 
 pub use self::bind::MissingSymbol;
 use self::cache::Cache;
+pub use self::lists::SearchLists;
 pub use self::platform::Platform;
 pub use self::process::{Failure, Load, Problem, Process, Scope};
 pub use self::search::{Attempt, Outcome, Rule};

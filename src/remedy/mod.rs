@@ -1,11 +1,11 @@
 //! Works out fixes that need more than one finding's evidence. Like the checks, this reads no file.
 
 pub mod torch;
+mod variables;
 
-use std::path::{Path, PathBuf};
-
+pub use self::variables::{drop_from_library_path, prepend_library_path, stop_preloading};
 use crate::python::{Environment, Origin, Package};
-use crate::report::{Step, Word};
+use crate::report::{Fix, Install, Step};
 
 /// Rewrites packages' files, with the installer that owns them.
 pub fn reinstall(environment: &Environment, packages: &[&Package]) -> Vec<Step> {
@@ -34,17 +34,15 @@ fn conda_name(environment: &Environment, package: &Package) -> String {
     environment.conda_owner(&package.metadata).map_or(&package.name, |it| &it.name).clone()
 }
 
-pub fn prepend_library_path(folder: &Path) -> Step {
-    Step::PrependPath { name: "LD_LIBRARY_PATH".into(), folder: Word::new(folder) }
-}
-
-/// Sets `LD_LIBRARY_PATH` to its entries other than the one through which `library` was found.
-pub fn drop_from_library_path(entries: &[PathBuf], library: &Path) -> Step {
-    let leads_there = |entry: &Path| {
-        let entry = crate::source::paths::tidy(entry);
-        library.parent().is_some_and(|folder| folder.ends_with(&entry))
+pub fn rebuild(package: &Package) -> Fix {
+    let install = Install {
+        packages: vec![package.pin()],
+        reinstall: true,
+        from_source: true,
+        index_url: None,
     };
-    let kept = entries.iter().filter(|entry| !leads_there(entry));
-    let value = std::env::join_paths(kept).ok().filter(|value| !value.is_empty()).map(Word);
-    Step::SetVariable { name: "LD_LIBRARY_PATH".into(), value }
+    Fix::new(
+        format!("rebuild {} against the libraries that are installed", package.name),
+        [Step::Install(install)],
+    )
 }

@@ -7,9 +7,8 @@ use itertools::Itertools;
 
 use super::whereabouts;
 use crate::elf::driver_note;
-use crate::host::LIBCUDA;
+use crate::host::{CopyKind, LIBCUDA, identify};
 use crate::loader::{Loader, Outcome, Process};
-use crate::source::paths;
 use crate::version::Dotted;
 
 #[derive(Debug, Clone)]
@@ -22,15 +21,6 @@ pub struct DriverCopy {
     pub wins: bool,
     /// The branches of the kernel module that it can run on, if it says.
     branches: Option<Vec<u32>>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum CopyKind {
-    Driver,
-    /// From NVIDIA's `cuda-compat` package.
-    Compat,
-    /// The toolkit's file for linking, whose every function fails.
-    Stub,
 }
 
 /// The libcuda that wins, and those that toolkits keep beside them.
@@ -57,15 +47,7 @@ impl DriverCopy {
     fn read(loader: &Loader, path: PathBuf) -> Option<Self> {
         let source = &loader.system.source;
         let (real, (_, object)) = (source.canonicalize(&path).ok()?, loader.object(&path).ok()?);
-        let is_in = |word| real.iter().any(|folder| folder.to_string_lossy().contains(word));
-        let kind = match (object.needed.is_empty() || is_in("stubs"), is_in("compat")) {
-            (true, _) => CopyKind::Stub,
-            (_, true) => CopyKind::Compat,
-            _ => CopyKind::Driver,
-        };
-        let version = paths::library_version(&paths::file_name(&real))
-            .and_then(Dotted::leading)
-            .filter(|it| it.major() > 1);
+        let (kind, version) = identify(&real, &object);
         let branches = driver_note::branches(&source.open(&path).ok()?);
         Some(Self { path, kind, version, wins: false, branches })
     }

@@ -28,7 +28,7 @@ use self::runtime::Opened;
 pub use self::startup::Startup;
 pub use self::weight::Weight;
 use self::whereabouts::Whereabouts;
-use crate::loader::{Library, Load, Loader, Platform};
+use crate::loader::{Library, Load, Loader, Platform, SearchLists};
 use crate::matrix::libraries;
 use crate::python::inventory::{Inventory, ResolvedLibrary};
 use crate::python::requirements::{self, Markers, Requirement};
@@ -44,8 +44,7 @@ pub struct Survey<'a> {
     pub platform: &'a Platform,
     /// NVIDIA's container runtime puts an image's forward-compatibility libraries on the path.
     pub is_image: bool,
-    /// The entries of `LD_LIBRARY_PATH`, as written.
-    pub library_path: Vec<PathBuf>,
+    pub search_lists: SearchLists<'a>,
     pub startup: &'a Startup<'a>,
     pub markers: Markers,
     /// What each package with native code requires, by its name.
@@ -90,7 +89,7 @@ impl<'a> Survey<'a> {
             environment,
             platform: &loader.platform,
             is_image: matches!(source, Source::Archive(_)),
-            library_path: loader.system.variables.paths("LD_LIBRARY_PATH"),
+            search_lists: SearchLists::of(loader.system),
             startup,
             opened,
             compilers,
@@ -133,14 +132,9 @@ impl<'a> Survey<'a> {
         contested.and_then(|contest| contest.winner).or_else(|| self.object_at(path)?.owner)
     }
 
-    /// The version of an NVIDIA library, from its package or else from its real file name.
     pub fn version_of(&self, library: &Path) -> Option<Dotted> {
         let real = self.real_paths.get(library).map_or(library, PathBuf::as_path);
-        let in_name = paths::library_version(&paths::file_name(real))
-            .filter(|it| it.contains('.'))
-            .and_then(Dotted::leading);
-        let wheel = self.writer_of(library).filter(|package| package.name.starts_with("nvidia-"));
-        wheel.and_then(|package| Dotted::leading(&package.version)).or(in_name)
+        nvidia_version(real, self.writer_of(library))
     }
 
     /// Every NVIDIA library that some load picks, once each.
@@ -188,4 +182,12 @@ impl<'a> Survey<'a> {
             .chain(self.opened.iter().map(|it| &it.load));
         loads.flat_map(Load::missing_libraries).unique().collect()
     }
+}
+
+/// The version of an NVIDIA library, from its wheel or else from the name of its real file.
+fn nvidia_version(real: &Path, package: Option<&Package>) -> Option<Dotted> {
+    let name = paths::file_name(real);
+    let in_name = paths::library_version(&name).filter(|it| it.contains('.'));
+    let wheel = package.filter(|package| package.name.starts_with("nvidia-"));
+    wheel.map(|package| package.version.as_str()).or(in_name).and_then(Dotted::leading)
 }

@@ -6,7 +6,6 @@ use super::context::Context;
 use crate::loader::{Library, Load, Process, Scope};
 use crate::matrix::{self, PACKAGES, RuntimeOpens, libraries};
 use crate::python::Package;
-use crate::source::paths;
 use crate::version::Dotted;
 
 #[derive(Debug)]
@@ -87,16 +86,9 @@ fn parts_of<'a>(
     parts.into_iter().flatten().filter_map(open).collect()
 }
 
-/// The major and minor version, from the real file's name or else from its wheel.
 fn release_of(context: &Context, library: &Library) -> Option<Dotted> {
+    let environment = context.environment;
     let real = context.loader.system.source.canonicalize(&library.path).ok()?;
-    let in_name = paths::library_version(&paths::file_name(&real))
-        .filter(|it| it.contains('.'))
-        .and_then(Dotted::leading);
-    let wheel = context
-        .environment
-        .file_at(&library.path)
-        .and_then(|file| context.environment.owner_of(file));
-    let wheel = wheel.filter(|package| package.name.starts_with("nvidia-"));
-    in_name.or_else(|| Dotted::leading(&wheel?.version)).map(Dotted::major_minor)
+    let owner = environment.file_at(&library.path).and_then(|file| environment.owner_of(file));
+    super::nvidia_version(&real, owner).map(Dotted::major_minor)
 }

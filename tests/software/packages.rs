@@ -146,6 +146,59 @@ fn condas_old_libstdcxx() {
     assert_mentions(first_fix(finding), &["conda install", "'libstdcxx-ng>11.2.0'"]);
 }
 
+/// Builds `name` twice, and returns the newer copy, to link against. The older is in `old/`.
+fn in_two_versions(env: &Env, name: &str) -> String {
+    let build = |folder: &str, version: &str| {
+        let map = env.write("map", format!("{version} {{ f; }};"));
+        let library =
+            object().defines("f").flag(&format!("-Wl,--version-script,{}", map.display()));
+        library.build(env, &format!("{folder}/{name}")).display().to_string()
+    };
+    build("old", "V_1");
+    build("new", "V_2")
+}
+
+#[test]
+fn an_interpreter_that_lacks_a_version_cannot_start() {
+    let env = Env::new();
+    let uses = env.write("uses.c", "int f(); void *use_f = f;").display().to_string();
+    env.interpreter("base/bin/python3.11", &[&uses, &in_two_versions(&env, "libf.so")]);
+    let with = |mut command: std::process::Command, folder| {
+        command.env("LD_LIBRARY_PATH", env.path(folder));
+        command
+    };
+    let python = || std::process::Command::new(env.path("env/bin/python"));
+    assert!(with(python(), "new").output().unwrap().status.success());
+    assert!(!with(python(), "old").output().unwrap().status.success());
+    with(env.command(&[]), "new").report().assert_clean();
+    assert_mentions(
+        with(env.command(&[]), "old").report().only("error", "missing-symbol-version"),
+        &["the interpreter needs V_2", "goes up to V_1"],
+    );
+}
+
+#[test]
+fn a_part_that_is_opened_by_name_may_lack_a_version() {
+    let env = Env::new();
+    let deps = object().needs("libnvrtc.so.12");
+    env.torch("2.9.1+cu128", OLD).object("torch/lib/libtorch_global_deps.so", deps).install();
+    object().defines("nvrtcVersion").build(&env, "toolkit/libnvrtc.so.12");
+    fs::rename(env.path("toolkit/libnvrtc.so.12"), env.path("toolkit/libnvrtc.so.12.8.93"))
+        .unwrap();
+    env.link("toolkit/libnvrtc.so.12", "libnvrtc.so.12.8.93");
+    let builtins = object().uses("f").flag(&in_two_versions(&env, "libf.so"));
+    builtins.build(&env, "toolkit/libnvrtc-builtins.so.12.8");
+    let check = |folder| {
+        let path = format!("{}:{}", env.text("toolkit"), env.text(folder));
+        env.command(&[]).env("LD_LIBRARY_PATH", path).report()
+    };
+    check("new").assert_clean();
+    assert_mentions(
+        check("old").only("error", "missing-symbol-version"),
+        &["needs V_2", "libnvrtc-builtins.so.12.8"],
+    );
+}
+
 #[test]
 fn an_executable_stack_fails_from_glibc_2_41() {
     let env = Env::new();

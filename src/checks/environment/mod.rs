@@ -14,6 +14,7 @@ mod runtime;
 mod summary;
 mod symbols;
 mod torch_abi;
+mod versions;
 
 use std::cell::OnceCell;
 
@@ -24,7 +25,7 @@ use crate::survey::{Survey, Surveyed, Weight};
 use crate::target::Target;
 use crate::torch::releases::Releases;
 
-const CHECKS: [fn(&Case, &mut Report); 13] = [
+const CHECKS: [fn(&Case, &mut Report); 14] = [
     summary::check,
     driver::check,
     integrity::check,
@@ -33,6 +34,7 @@ const CHECKS: [fn(&Case, &mut Report); 13] = [
     nvidia::check,
     libraries::check,
     runtime::check,
+    versions::check,
     symbols::check,
     requirements::check,
     gpu_code::check,

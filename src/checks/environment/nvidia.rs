@@ -209,13 +209,14 @@ fn unshadow(survey: &Survey, library: &Library, rightful: &Path) -> Fix {
     let folder = folder_of(&library.path).display();
     match (&library.rule, survey.environment.conda_owner(&library.path)) {
         (Rule::LibraryPath, _) => {
-            let step = remedy::drop_from_library_path(&survey.library_path, &library.path);
-            Fix::new(format!("drop {folder} from LD_LIBRARY_PATH, wherever that is set"), [step])
+            let step = remedy::drop_from_library_path(&survey.search_lists, &library.path);
+            Fix::new(format!("drop {folder} from LD_LIBRARY_PATH, wherever that is set"), step)
         }
-        (Rule::Preload, _) => Fix::new(
-            "stop preloading it",
-            [Step::SetVariable { name: "LD_PRELOAD".into(), value: None }],
-        ),
+        (Rule::Preload, _) => match remedy::stop_preloading(&survey.search_lists, &[&library.path])
+        {
+            Some(step) => Fix::new("stop preloading it", [step]),
+            None => Fix::advice(format!("take {} out of /etc/ld.so.preload", library.name())),
+        },
         (_, Some(conda)) => {
             let prefix = survey.environment.installation.prefix.as_os_str();
             let command = [

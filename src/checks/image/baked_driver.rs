@@ -4,11 +4,10 @@ use std::cmp::Ordering;
 use std::ffi::OsStr;
 
 use super::{Baked, Facts, Route};
-use crate::host::LIBCUDA;
+use crate::host::{CopyKind, LIBCUDA};
 use crate::remedy;
-use crate::report::{Code, Finding, Fix, Severity, Step, Word};
+use crate::report::{Code, Finding, Fix, Severity, Step};
 use crate::source::paths;
-use crate::survey::driver_copies::CopyKind;
 use crate::target::Target;
 
 /// The libraries in one folder came together, and get one finding.
@@ -89,9 +88,10 @@ fn fix(image: &Facts, Baked { copy, route, .. }: &Baked, together: &[Baked]) -> 
     let folder = paths::folder_of(&copy.path);
     // Any other folder may hold libraries that the program needs.
     let is_dedicated = folder.ends_with("stubs") || folder.ends_with("compat");
-    if is_dedicated && matches!(route, Route::LibraryPath) {
-        let entries = image.variables.paths("LD_LIBRARY_PATH");
-        let step = remedy::drop_from_library_path(&entries, &copy.path);
+    if is_dedicated
+        && matches!(route, Route::LibraryPath)
+        && let Some(step) = remedy::drop_from_library_path(&image.search_lists, &copy.path)
+    {
         return Fix::new("take its folder off the search path", [step]);
     }
     let delete = |baked: &Baked| {
@@ -101,17 +101,9 @@ fn fix(image: &Facts, Baked { copy, route, .. }: &Baked, together: &[Baked]) -> 
         Step::run_as_root(find.iter().chain(&delete))
     };
     let steps = together.iter().map(delete).chain([Step::run_as_root(["ldconfig"])]);
-    let steps = stop_preloading(image, together).into_iter().chain(steps);
+    let copies: Vec<_> = together.iter().map(|it| it.copy.path.as_path()).collect();
+    let steps = remedy::stop_preloading(&image.search_lists, &copies).into_iter().chain(steps);
     Fix::new("remove it: the runtime supplies the host's", steps)
-}
-
-fn stop_preloading(image: &Facts, together: &[Baked]) -> Option<Step> {
-    let preloads = image.variables.text("LD_PRELOAD")?;
-    let is_baked = |entry: &&str| together.iter().any(|it| it.copy.path.ends_with(entry));
-    let (dropped, kept): (Vec<_>, Vec<_>) =
-        preloads.split([':', ' ']).filter(|entry| !entry.is_empty()).partition(is_baked);
-    let value = (!kept.is_empty()).then(|| Word::new(kept.join(":")));
-    (!dropped.is_empty()).then(|| Step::SetVariable { name: "LD_PRELOAD".into(), value })
 }
 
 impl Baked {

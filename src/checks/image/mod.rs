@@ -5,6 +5,7 @@ mod requirement;
 
 use std::path::PathBuf;
 
+use crate::loader::SearchLists;
 use crate::report::Report;
 use crate::source::Variables;
 use crate::survey::driver_copies::DriverCopy;
@@ -14,6 +15,7 @@ use crate::target::Target;
 #[derive(Debug)]
 pub struct Facts<'a> {
     pub variables: &'a Variables,
+    pub search_lists: SearchLists<'a>,
     pub baked: Vec<Baked>,
 }
 

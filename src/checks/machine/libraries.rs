@@ -6,9 +6,11 @@ use std::path::Path;
 use super::driver::windows_driver;
 use super::remedies::{self, on_host};
 use crate::host::{Container, DriverLibrary, Host, LIBCUDA, Platform};
+use crate::loader::SearchLists;
 use crate::matrix::gpus;
 use crate::matrix::result_codes;
-use crate::report::{Cause, Code, Confidence, Finding, Fix, Step, Word};
+use crate::remedy;
+use crate::report::{Cause, Code, Confidence, Finding, Fix, Step};
 use crate::source::paths;
 
 /// Takes in the findings about binaries that cannot find libcuda.
@@ -66,8 +68,7 @@ pub(super) fn stub(host: &Host) -> Option<Finding> {
 pub(super) fn hides_windows_driver(host: &Host) -> Option<Finding> {
     let library = host.libcuda().filter(|library| library.version.is_some())?;
     let message = "a Linux driver's libcuda hides the one that Windows gives to WSL";
-    let prefer =
-        Step::PrependPath { name: "LD_LIBRARY_PATH".into(), folder: Word::new("/usr/lib/wsl/lib") };
+    let prefer = remedy::prepend_library_path(Path::new("/usr/lib/wsl/lib"));
     let fix = Fix::new("put Windows's first, and uninstall the Linux driver's packages", [prefer]);
     Some(about(Finding::error(Code::DriverMismatch, message), library).likely().fix(fix))
 }
@@ -132,21 +133,27 @@ fn match_module(host: &Host, library: &DriverLibrary) -> Vec<Fix> {
 
 /// Makes the loader pass over a libcuda.
 fn set_aside(host: &Host, library: &DriverLibrary) -> Fix {
-    let folder = paths::folder_of(Path::new(&library.path));
-    let variable = match library.found_by.as_str() {
-        "ld-library-path" => Some(("LD_LIBRARY_PATH", folder)),
-        "preload" => Some(("LD_PRELOAD", Path::new(&library.path))),
+    let path = Path::new(&library.path);
+    let folder = paths::folder_of(path);
+    let variable = |name| OsStr::new(host.variable(name).unwrap_or_default());
+    let lists = SearchLists {
+        library_path: variable("LD_LIBRARY_PATH"),
+        preload: variable("LD_PRELOAD"),
+        working_dir: Path::new("/"),
+    };
+    let take_out = |entry: &Path, name, step| {
+        Fix::new(format!("take {} out of {name}", entry.display()), [step])
+    };
+    let by_variable = match library.found_by.as_str() {
+        "ld-library-path" => remedy::drop_from_library_path(&lists, path)
+            .map(|step| take_out(folder, "LD_LIBRARY_PATH", step)),
+        "preload" => {
+            remedy::stop_preloading(&lists, &[path]).map(|step| take_out(path, "LD_PRELOAD", step))
+        }
         _ => None,
     };
-    if let Some((name, entry)) = variable {
-        let all = host.variable(name).unwrap_or_default().split(':');
-        let (dropped, kept): (Vec<_>, Vec<_>) =
-            all.partition(|it| paths::tidy(it.as_ref()) == entry);
-        if !dropped.is_empty() {
-            let value = (!kept.is_empty()).then(|| Word::new(kept.join(":")));
-            let summary = format!("take {} out of {name}", entry.display());
-            return Fix::new(summary, [Step::SetVariable { name: name.into(), value }]);
-        }
+    if let Some(fix) = by_variable {
+        return fix;
     }
     // ldconfig would make the link again from any copy of the file that is left in the folder.
     let script = r#"cd "$1" && mkdir -p disabled && mv libcuda.so* disabled && ldconfig"#;
