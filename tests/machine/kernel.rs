@@ -214,6 +214,15 @@ fn a_real_libcuda_finds_no_device() {
 }
 
 #[test]
+fn a_probe_that_cannot_start_fails_without_blaming_the_driver() {
+    let Some(libraries) = real_libraries("driver").filter(|_| can_unshare()) else { return };
+    let report = host_with(&libraries, "mount -t tmpfs none /dev").report();
+    let finding = report.only("error", "probe-crashed");
+    assert_mentions(finding, &["could not be started", "/dev mounted"]);
+    assert_eq!(finding["fixes"].as_array().unwrap().len(), 1);
+}
+
+#[test]
 fn the_real_stub_is_known_by_its_result_and_by_its_looks() {
     let Some(libraries) = real_libraries("stub") else { return };
     let report = host_with(&libraries, "").report();

@@ -5,7 +5,7 @@ use super::remedies::on_host;
 use crate::host::Host;
 use crate::probes::Probed;
 use crate::probes::child::Ending;
-use crate::report::{Check, Code, Finding, Report, Severity, Step};
+use crate::report::{Check, Code, Finding, Fix, Report, Severity, Step};
 
 pub(super) fn check(host: &Host, report: &mut Report) {
     if host.devices.nodes.is_none() {
@@ -68,14 +68,25 @@ fn fate<T>(host: &Host, probe: &Probed<T>, check: Check, report: &mut Report) {
         Check::Nvml => host.libnvml(),
         _ => None,
     };
-    let log = Step::run_as_root(["sh", "-c", "dmesg | grep -e NVRM -e segfault"]);
     let finding = Finding::new(severity, code, format!("the probe {ending}{place}"))
         .details("library", library.map(|library| library.path.clone()))
         .evidence("ending", ending)
         .evidence("call", stopped_in)
-        .fix(on_host(host, "read the kernel's log; a GPU that is stuck needs a reboot", [log]))
-        .fixes(if code == Code::ProbeCrashed { install_libraries(host) } else { Vec::new() });
+        .fixes(fixes_for(host, ending));
     report.add(with_stderr(finding, stderr));
+}
+
+fn fixes_for(host: &Host, ending: &Ending) -> Vec<Fix> {
+    let log = Step::run_as_root(["sh", "-c", "dmesg | grep -e NVRM -e segfault"]);
+    let log = on_host(host, "read the kernel's log; a GPU that is stuck needs a reboot", [log]);
+    match ending {
+        // The driver was never reached.
+        Ending::NotStarted { .. } => {
+            vec![Fix::advice("run where a child process can start, with /proc and /dev mounted")]
+        }
+        Ending::Timeout { .. } => vec![log],
+        _ => [log].into_iter().chain(install_libraries(host)).collect(),
+    }
 }
 
 fn with_stderr(finding: Finding, stderr: &str) -> Finding {
