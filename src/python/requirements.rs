@@ -51,8 +51,7 @@ impl Markers {
     pub fn read(&self, line: &str, extras: &[ExtraName]) -> Option<Requirement> {
         // Most lines belong to an extra, and parsing is the slow part.
         let is_for_extra = extras.is_empty() && line.contains("extra ==");
-        // PEP 508 is ASCII, and the parser panics on anything else.
-        if is_for_extra || line.len() > LINE_LIMIT || !line.is_ascii() {
+        if is_for_extra || line.len() > LINE_LIMIT || trips_the_parser(line) {
             return None;
         }
         let parsed = <pep508_rs::Requirement>::from_str(line).ok()?;
@@ -145,8 +144,21 @@ impl Package {
 }
 
 pub fn name_in(line: &str) -> String {
-    let end = line.find(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
-    normalise(&line[..end.unwrap_or(line.len())])
+    normalise(line.split(is_outside_name).next().unwrap_or(line))
+}
+
+fn is_outside_name(c: char) -> bool {
+    !c.is_ascii_alphanumeric() && !"-_.".contains(c)
+}
+
+/// The invalid lines on which pep508_rs 0.9 panics, where it should return an error.
+fn trips_the_parser(line: &str) -> bool {
+    let name_and_extras = line.split(|c| ";@=<>!~(".contains(c)).next().unwrap_or(line);
+    let mut before_tildes = line.rsplit("~=").skip(1);
+    !line.is_ascii()
+        || name_and_extras.split(is_outside_name).any(|name| name.ends_with(['-', '_', '.']))
+        || before_tildes.any(|before| before.trim_end().ends_with(['"', '\'']))
+        || line.split(|c: char| !c.is_ascii_digit()).any(|number| number.len() > 18)
 }
 
 #[cfg(test)]
@@ -162,6 +174,15 @@ mod tests {
         let torch = read("torch (==2.9.1)").unwrap();
         assert!(torch.allows("2.9.1+cu130") && !torch.allows("2.10.0"));
         assert_eq!(torch.to_string(), "torch==2.9.1");
+    }
+
+    #[test]
+    fn an_invalid_line_is_passed_over() {
+        let overflow = format!("a; python_version > '3.{}'", u64::MAX);
+        for line in ["a_ >=1", "a[b-]", "a; 'x' ~= os_name", "a; \u{e9}", &overflow] {
+            assert!(read(line).is_none(), "{line}");
+        }
+        assert!(read("a_b[c-d] ~=1.0, !=1.2.*; python_version ~= '3.9'").is_some());
     }
 
     #[test]
