@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use crate::source::{System, paths};
 
+pub(super) const LIBRARY_PATH_SEPARATORS: &[u8] = b":;";
+
 #[derive(Debug, Clone, Copy)]
 pub struct SearchLists<'a> {
     pub library_path: &'a OsStr,
@@ -25,7 +27,7 @@ impl<'a> SearchLists<'a> {
 
     /// The entries of `LD_LIBRARY_PATH`, as written. An empty one is the working folder.
     pub fn folders(&self) -> impl Iterator<Item = &'a Path> {
-        split(self.library_path, b":;")
+        split(self.library_path, LIBRARY_PATH_SEPARATORS)
     }
 
     /// The entries of `LD_PRELOAD`, as written.
@@ -38,7 +40,7 @@ impl<'a> SearchLists<'a> {
     }
 }
 
-fn split<'a>(list: &'a OsStr, separators: &'a [u8]) -> impl Iterator<Item = &'a Path> {
+pub(super) fn split<'a>(list: &'a OsStr, separators: &'a [u8]) -> impl Iterator<Item = &'a Path> {
     let entries = list.as_bytes().split(|byte| separators.contains(byte));
     entries.map(|entry| Path::new(OsStr::from_bytes(entry)))
 }

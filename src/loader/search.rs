@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use rustix::io::Errno;
 
+use super::lists::{LIBRARY_PATH_SEPARATORS, split};
 use super::{Library, Loader};
 use crate::elf::ElfError;
 use crate::source::paths;
@@ -74,7 +75,8 @@ impl Loader<'_> {
             .chain(library_path.map(|list| (list, program, Rule::LibraryPath)))
             .chain(runpath.map(|(it, list)| (list, Some(it), Rule::Runpath(it.path.clone()))));
         let listed = lists.flat_map(move |(list, owner, rule)| {
-            let folders = self.folders_in(list, owner, rule == Rule::LibraryPath);
+            let separators = if rule == Rule::LibraryPath { LIBRARY_PATH_SEPARATORS } else { b":" };
+            let folders = self.folders_in(list, owner, separators);
             folders.flat_map(move |folder| self.places(&folder, name, &rule))
         });
 
@@ -96,12 +98,11 @@ impl Loader<'_> {
         &'s self,
         list: &'s OsStr,
         owner: Option<&'s Library>,
-        split_at_semicolons: bool,
+        separators: &'s [u8],
     ) -> impl Iterator<Item = PathBuf> + 's {
-        list.as_bytes()
-            .split(move |&byte| byte == b':' || (split_at_semicolons && byte == b';'))
+        split(list, separators)
             .filter(move |_| !list.is_empty())
-            .map(move |entry| self.expand(OsStr::from_bytes(entry), owner))
+            .map(move |entry| self.expand(entry.as_os_str(), owner))
     }
 
     fn places(&self, folder: &Path, name: &OsStr, rule: &Rule) -> Vec<(PathBuf, Rule)> {

@@ -5,7 +5,7 @@ mod variables;
 
 pub use self::variables::{drop_from_library_path, prepend_library_path, stop_preloading};
 use crate::python::{Environment, Origin, Package};
-use crate::report::{Fix, Install, Step};
+use crate::report::{Fix, Step};
 
 /// Rewrites packages' files, with the installer that owns them.
 pub fn reinstall(environment: &Environment, packages: &[&Package]) -> Vec<Step> {
@@ -35,14 +35,8 @@ fn conda_name(environment: &Environment, package: &Package) -> String {
 }
 
 pub fn rebuild(package: &Package) -> Fix {
-    let install = Install {
-        packages: vec![package.pin()],
-        reinstall: true,
-        from_source: true,
-        index_url: None,
-    };
     Fix::new(
         format!("rebuild {} against the libraries that are installed", package.name),
-        [Step::Install(install)],
+        [Step::rebuild(package.pin())],
     )
 }

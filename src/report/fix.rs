@@ -86,6 +86,11 @@ impl Step {
         Self::Install(Install { packages, reinstall: true, ..Install::default() })
     }
 
+    pub fn rebuild(package: String) -> Self {
+        let packages = vec![package];
+        Self::Install(Install { packages, reinstall: true, from_source: true, index_url: None })
+    }
+
     pub fn run(command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         Self::Run { command: command.into_iter().map(Word::new).collect(), as_root: false }
     }

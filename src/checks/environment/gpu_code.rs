@@ -11,9 +11,7 @@ use crate::elf::fatbin;
 use crate::matrix::{Need, gpus, libraries};
 use crate::python::variants;
 use crate::report::words::{count, list};
-use crate::report::{
-    Cause, Check, Code, Finding, Fix, Install, Layer, Report, Severity, Step, Word,
-};
+use crate::report::{Cause, Check, Code, Finding, Fix, Layer, Report, Severity, Step, Word};
 use crate::survey::Surveyed;
 
 pub(super) fn check(case: &Case, report: &mut Report) {
@@ -150,13 +148,9 @@ fn other_builds(object: &Surveyed, gpu: Capability) -> Vec<Fix> {
         name: "TORCH_CUDA_ARCH_LIST".into(),
         value: Some(Word::new(gpu.dotted().to_string())),
     };
-    let install = Install {
-        packages: vec![package.pin()],
-        reinstall: true,
-        from_source: true,
-        index_url: None,
-    };
-    let rebuild =
-        Fix::new(format!("compile {} for {gpu}", package.name), [list, Step::Install(install)]);
+    let rebuild = Fix::new(
+        format!("compile {} for {gpu}", package.name),
+        [list, Step::rebuild(package.pin())],
+    );
     object.links_to_torch().then_some(rebuild).into_iter().chain([upgrade]).collect()
 }

@@ -7,6 +7,7 @@ use crate::checks::grouped;
 use crate::checks::missing_library::{self, Missing, Supply};
 use crate::loader::Failure;
 use crate::report::{Code, Finding, Report, Severity};
+use crate::survey::Survey;
 use crate::survey::runtime::{Opened, Opener};
 
 pub(super) fn check(case: &Case, report: &mut Report) {
@@ -19,26 +20,35 @@ pub(super) fn check(case: &Case, report: &mut Report) {
     }
 }
 
+/// A library cannot work without its parts, while a package may only lose a feature.
+pub(super) fn severity_for(opener: &Opener) -> Severity {
+    match opener {
+        Opener::Library(_) => Severity::Error,
+        Opener::Package(..) => Severity::Warning,
+    }
+}
+
+pub(super) fn package_of(survey: &Survey, opener: &Opener) -> Option<String> {
+    match opener {
+        Opener::Library(library) => Some(survey.writer_of(&library.path)?.name.clone()),
+        Opener::Package(package, _) => Some(package.name.clone()),
+    }
+}
+
 fn findings(case: &Case, opener: &str, opened: &[&Opened]) -> Vec<Finding> {
     let survey = case.survey;
-    let (severity, package, why, searches_wheels) = match &opened[0].by {
-        Opener::Library(library) => {
-            let package = survey.writer_of(&library.path).map(|package| package.name.clone());
-            (
-                Severity::Error,
-                package,
-                format!("{opener} opens its parts by name on first use"),
-                false,
-            )
+    let by = &opened[0].by;
+    let (why, searches_wheels, also_for_cpu) = match by {
+        Opener::Library(_) => {
+            (format!("{opener} opens its parts by name on first use"), false, false)
         }
-        Opener::Package(package, rule) => {
-            let means_cpu = rule.also_for_cpu
-                && case.target.gpus.is_empty()
-                && opened.iter().all(|it| it.load.group.is_empty());
-            let severity = if means_cpu { Severity::Note } else { Severity::Warning };
-            (severity, Some(package.name.clone()), rule.reason.clone(), rule.searches_wheels)
-        }
+        Opener::Package(_, rule) => (rule.reason.clone(), rule.searches_wheels, rule.also_for_cpu),
     };
+    let means_cpu = also_for_cpu
+        && case.target.gpus.is_empty()
+        && opened.iter().all(|it| it.load.group.is_empty());
+    let severity = if means_cpu { Severity::Note } else { severity_for(by) };
+    let package = package_of(survey, by);
     let failures = opened.iter().flat_map(|it| &it.load.problems).filter_map(|problem| {
         let Failure::Library { name, trail } = &problem.failure else { return None };
         let (whereabouts, needed_by) = (survey.whereabouts.get(name)?, [opener.to_owned()].into());

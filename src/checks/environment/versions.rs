@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Case, weighed};
+use super::{Case, runtime, weighed};
 use crate::checks::grouped;
 use crate::loader::{Failure, Library, Load, Rule};
 use crate::python::Package;
@@ -136,16 +136,15 @@ impl<'a> User<'a> {
         match self {
             Self::Interpreter => None,
             Self::Object(object, _) => Some(object.package_name()),
-            Self::Opener(Opener::Library(it)) => Some(survey.writer_of(&it.path)?.name.clone()),
-            Self::Opener(Opener::Package(package, _)) => Some(package.name.clone()),
+            Self::Opener(opener) => runtime::package_of(survey, opener),
         }
     }
 
     fn severity(self) -> Severity {
         match self {
-            Self::Interpreter | Self::Opener(Opener::Library(_)) => Severity::Error,
+            Self::Interpreter => Severity::Error,
             Self::Object(_, weight) => weight.severity(),
-            Self::Opener(Opener::Package(..)) => Severity::Warning,
+            Self::Opener(opener) => runtime::severity_for(opener),
         }
     }
 

@@ -89,10 +89,7 @@ impl Solver<'_> {
                     "rebuild {} from its source, which may be only in its repository",
                     misfit.name
                 ));
-                let packages = Vec::from_iter(misfit.package.map(Package::pin));
-                let install =
-                    Install { packages, reinstall: true, from_source: true, index_url: None };
-                steps.extend(misfit.package.map(|_| Step::Install(install)));
+                steps.extend(misfit.package.map(Package::pin).map(Step::rebuild));
             }
         }
         let reason = if reason.is_empty() { String::new() } else { format!(": {reason}") };
