@@ -12,6 +12,7 @@ use crate::commands::{abi, env, explain, fix, image, lib, lock, machine, process
 use crate::error::{Error, Result};
 use crate::findings::{Report, Severity};
 use crate::report::format::Format;
+use crate::safe_url::redact;
 use crate::{probes, source};
 
 #[derive(Debug, Parser)]
@@ -58,7 +59,7 @@ fn run(
     let request = Request::try_parse_from(arguments).map_err(|usage| {
         let message = usage.to_string();
         let first_paragraph = message.split("\n\n").next().unwrap_or_default();
-        PyValueError::new_err(first_paragraph.trim_start_matches("error: ").to_owned())
+        PyValueError::new_err(redact(first_paragraph.trim_start_matches("error: ")).into_owned())
     })?;
     // Without this, a probe would execute Python again.
     probes::set_program(program.unwrap_or_else(|| "stackcheck".into()));
@@ -78,7 +79,8 @@ impl From<Error> for PyErr {
         match &error {
             // Python picks the subclass, such as FileNotFoundError, by the number.
             Error::Io { path, source } if let Some(number) = source.raw_os_error() => {
-                PyOSError::new_err((number, source.to_string(), path.as_os_str().to_owned()))
+                let name = path.to_str().map_or(path.into(), |it| OsString::from(&*redact(it)));
+                PyOSError::new_err((number, source.to_string(), name))
             }
             Error::Io { .. } => PyOSError::new_err(error.to_string()),
             Error::Invalid { .. } | Error::Usage(_) => PyValueError::new_err(error.to_string()),

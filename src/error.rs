@@ -4,15 +4,18 @@ use std::fmt::Display;
 use std::io;
 use std::path::PathBuf;
 
+use crate::safe_url::redact;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Its message holds no secret, even where the user typed a URL in place of a path.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{}: {source}", path.display())]
+    #[error("{}: {source}", redact(&path.to_string_lossy()))]
     Io { path: PathBuf, source: io::Error },
-    #[error("{}: {reason}", path.display())]
+    #[error("{}: {}", redact(&path.to_string_lossy()), redact(reason))]
     Invalid { path: PathBuf, reason: String },
-    #[error("{0}")]
+    #[error("{}", redact(.0))]
     Usage(String),
 }
 
@@ -23,6 +26,14 @@ impl Error {
 
     pub fn usage(message: impl Into<String>) -> Self {
         Self::Usage(message.into())
+    }
+
+    /// Its message without the path.
+    pub fn reason(&self) -> String {
+        match self {
+            Self::Io { source, .. } => source.to_string(),
+            Self::Invalid { reason, .. } | Self::Usage(reason) => redact(reason).into_owned(),
+        }
     }
 }
 

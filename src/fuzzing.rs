@@ -59,7 +59,7 @@ fn image_settings(bytes: &[u8]) {
 fn requirements(bytes: &[u8]) {
     let (path, text) = (Path::new("/requirements.txt"), String::from_utf8_lossy(bytes));
     let markers = Markers::new("3.11.7".parse().ok(), elf::Machine::X86_64);
-    let as_list = Pins::of_requirements([(path, &*text)].into_iter());
+    let as_list = Pins::of_requirements([(path, &*text, &lock::Section::Main)].into_iter());
     for pins in [as_list, Pins::of_project(path, &text), Pins::of_lock(path, &text)] {
         for pin in pins.applying(&markers).iter() {
             let _ = (pin.admits("a==1"), pin.names_a_place(), pin.with_own_extras("a==1"));
@@ -94,7 +94,8 @@ fn wheel_preview(bytes: &[u8]) {
 
 fn index_page(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes).into_owned();
-    let _ = lock::index_page::files_on(&Page { url: "http://host/simple/a/".into(), text });
+    let url = "http://host/simple/a/".parse().expect("it is a URL");
+    let _ = lock::index_page::files_on(&Page { url, text });
 }
 
 fn pylock(bytes: &[u8]) {

@@ -40,6 +40,7 @@ mod program;
 mod python;
 mod repair;
 mod report;
+mod safe_url;
 mod search_steps;
 mod source;
 mod summaries;

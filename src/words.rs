@@ -90,6 +90,10 @@ pub fn quote(word: impl AsRef<OsStr>) -> String {
     }
 }
 
+pub fn quote_all(words: &[impl AsRef<OsStr>]) -> String {
+    words.iter().map(quote).join(" ")
+}
+
 /// An option, once for each of its values.
 pub fn flagged(flag: &str, values: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Vec<OsString> {
     values.into_iter().flat_map(|value| [flag.into(), value.as_ref().to_owned()]).collect()

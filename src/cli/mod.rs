@@ -13,6 +13,7 @@ use clap::{CommandFactory, Parser};
 
 use self::output::{COULD_NOT_CHECK, PASSED};
 use crate::error::Result;
+use crate::safe_url::redact;
 use crate::source;
 use crate::words::printable;
 
@@ -64,7 +65,12 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             COULD_NOT_CHECK
         }),
         Err(usage) => {
-            let _ = usage.print();
+            // The message quotes what was typed, which may be a URL with a password.
+            let message = usage.render().to_string();
+            let _ = match redact(&message) {
+                shown if shown == message => usage.print(),
+                shown => write!(std::io::stderr(), "{shown}"),
+            };
             if usage.use_stderr() { COULD_NOT_CHECK } else { PASSED }
         }
     };

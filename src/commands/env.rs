@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 
+use super::installed::InstalledStack;
 use super::pending::PendingInstall;
 use super::target::{DescribedMachine, TargetOptions};
 use super::waiving::Waiving;
@@ -202,12 +203,18 @@ pub fn run(options: &Options) -> Result<Report> {
         }
         let survey_options = options.depth.survey_options(&options.matrix)?;
         let machine = target.map(TargetOptions::resolve).transpose()?;
-        let installed = open(&inspector, options.path.as_deref())?;
+        let stack = InstalledStack::open(&inspector, options.path.as_deref())?;
+        let (installed, shell) = (&stack.world, stack.shell());
         let pending = match &options.with[..] {
             [] => None,
-            specs => Some(PendingInstall::on_top_of(&installed, specs, &options.indexes)?),
+            specs => {
+                let indexes = machine
+                    .as_ref()
+                    .map_or(options.indexes.clone(), |it| it.indexes_for_it(&options.indexes));
+                Some(PendingInstall::on_top_of(&stack, specs, &indexes)?)
+            }
         };
-        let world = pending.as_ref().map_or_else(|| installed.clone(), |it| it.made_in(&installed));
+        let world = pending.as_ref().map_or_else(|| installed.clone(), |it| it.made_in(installed));
         options.depth.refuse_unknown_entries(
             std::slice::from_ref(&world),
             &world.installed().installation.prefix,
@@ -220,8 +227,8 @@ pub fn run(options: &Options) -> Result<Report> {
             import: options.import.as_deref(),
             time_limit: options.timeout.map(|seconds| Duration::from_secs(seconds.into())),
         };
-        let shell = Shell::for_environment(world.base(), world.installed());
         let mut report = check(&world, &job, &shell)?;
+        stack.describe(&mut report);
         if let Some(pending) = pending {
             pending.describe_moves(installed.installed(), &mut report);
             pending.describe_broken_requirements(&world.view()?.environment, &mut report);

@@ -2,26 +2,30 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::env::{self, Job};
 use super::pending::{PATIENCE, PendingInstall};
+use super::scope;
 use super::target::TargetOptions;
 use super::waiving::Waiving;
 use crate::error::{AtPath, Error, Result};
-use crate::findings::{Check, Finding, Location, Report, Skipped};
+use crate::findings::{Check, Finding, Location, Report, Scope, Skipped};
 use crate::loader::Platform;
+use crate::lock::uv::Failure;
 use crate::lock::{
-    self, Choice, Indexes, InstallTarget, LockFile, LockKind, PlatformName, PythonName, Resolver,
-    Selection,
+    self, Choice, Indexes, InstallTarget, LockFile, LockKind, PlatformName, PythonName, Resolved,
+    Resolver, Revision, Selection, Sources,
 };
-use crate::python::{Installation, every_installation};
+use crate::python::{Environment, Installation, every_installation};
 use crate::report::base_needs;
 use crate::report::shell::Shell;
 use crate::source::image::{self, Image};
 use crate::source::{Source, System, paths};
+use crate::summaries::Network;
 use crate::survey::Survey;
-use crate::words::{flagged, some};
+use crate::words::{flagged, list, some};
 use crate::world::World;
 
 #[derive(Debug, Default, clap::Args)]
@@ -60,6 +64,9 @@ pub struct InstallOptions {
     pub platform: Option<PlatformName>,
     #[command(flatten)]
     pub selection: Selection,
+    /// Take a uv.lock at its word, as `uv sync --frozen` does, even if its project has changed
+    #[arg(long)]
+    pub frozen: bool,
     /// The base system is under this folder; `/` is this machine's. What it lacks is then an error
     #[arg(long, value_name = "DIR")]
     pub root: Option<PathBuf>,
@@ -74,9 +81,17 @@ pub struct InstallOptions {
 /// A lock whose wheels have been summarised, and can be judged against any number of machines.
 #[derive(Debug)]
 pub struct LockedStack {
-    pub file: LockFile,
+    /// The file or the folder that the user named.
+    pub named: PathBuf,
+    pub file: Arc<LockFile>,
+    pub selection: Selection,
     pub pending: PendingInstall,
     pub world: World,
+    /// The packages of that world.
+    environment: Arc<Environment>,
+    scope: Scope,
+    /// What of the project was not checked, and why.
+    gaps: Vec<(Check, String)>,
     /// The options that say how it is installed.
     words: Vec<OsString>,
 }
@@ -86,7 +101,11 @@ pub fn run(options: &Options) -> Result<Report> {
         let depth = env::Depth { entry: options.entry.clone(), verify_hashes: false };
         let (survey_options, machine) =
             (depth.survey_options(&options.matrix)?, options.target.resolve()?);
-        let stack = LockedStack::open(&options.file, &options.install, &options.indexes)?;
+        let stack = LockedStack::open(
+            &options.file,
+            &options.install,
+            &machine.indexes_for_it(&options.indexes),
+        )?;
         depth.refuse_unknown_entries(std::slice::from_ref(&stack.world), &stack.file.path)?;
         stack.check(&Job::against(&machine, &survey_options, audience))
     })
@@ -94,13 +113,23 @@ pub fn run(options: &Options) -> Result<Report> {
 
 impl LockedStack {
     pub fn open(path: &Path, options: &InstallOptions, indexes: &Indexes) -> Result<Self> {
-        let file = LockFile::open(path)?;
+        let file = LockFile::find(&Source::Live, path, &options.selection)?;
+        let selection = file.selection(&options.selection);
         let base = options.base(indexes)?;
         let pythons = base.iter().flat_map(every_installation).collect::<Vec<_>>();
         let target = options.target(&file, base.as_ref(), &pythons)?;
 
-        let resolver = Resolver::new(&target, indexes)?;
-        let packages = resolver.packages_of(&file, &options.selection)?;
+        let credentials =
+            (!indexes.offline).then(|| lock::credentials(Some(&file), None, indexes, &[]));
+        let network = credentials.transpose()?.map(|it| Network::new(it, options.timeout()));
+        let is_resolved = matches!(file.kind, LockKind::Project | LockKind::Requirements);
+        let sources = Sources::of(file.installer(), Some(&file), indexes)?
+            .without_those_down(network.as_ref().filter(|_| is_resolved))?;
+        let resolver = Resolver::new(&target, indexes, sources, Some(&file));
+        let revision = if options.frozen { Revision::Frozen } else { Revision::Current };
+        let Resolved { packages, is_stale, strategy } = resolver
+            .resolve(&file, &selection, revision)?
+            .map_err(|failure| resolver.sources.explain(unresolved(&file, revision, failure)))?;
         if packages.is_empty() {
             return Err(Error::invalid(&file.path, format!("it names no package for {target}")));
         } else if packages.iter().all(|package| matches!(package.choice, Choice::Source)) {
@@ -110,22 +139,42 @@ impl LockedStack {
             );
             return Err(Error::invalid(&file.path, reason));
         }
-        let credentials = (!indexes.offline).then(|| lock::credentials(Some(&file), indexes, &[]));
-        let pending =
-            PendingInstall::fetch(packages, target, credentials.transpose()?, options.patience())?;
-        let empty = World::fresh(base.as_ref(), runtime(&file, target.python, pythons)?)?;
+        let pending = PendingInstall::fetch(packages, target, &resolver.sources, network.as_ref())?;
+        let empty =
+            World::fresh(base.as_ref(), runtime(&file, &selection, target.python, pythons)?)?;
+        let world = pending.made_in(&empty);
         Ok(Self {
-            world: pending.made_in(&empty),
-            file,
-            pending,
+            named: path.to_owned(),
+            scope: Scope {
+                python: Some(target.python.to_string()),
+                index_strategy: strategy.map(|it| it.to_string()),
+                torch_backend: resolver.sources.torch_backend.clone().filter(|_| is_resolved),
+                ..scope::of_file(&file, &selection)
+            },
+            gaps: gaps(&file, &selection, &pending, revision, is_stale),
             words: options.words(target.python, indexes),
+            environment: world.view()?.environment,
+            file: file.into(),
+            selection,
+            pending,
+            world,
         })
     }
 
+    /// Whether its packages would be others for a machine with another driver.
+    pub fn depends_on_driver(&self) -> bool {
+        self.scope.torch_backend.as_deref() == Some("auto")
+    }
+
     pub fn shell(&self) -> Shell {
-        let (base, prefix) = (self.world.base(), &self.world.installed().installation.prefix);
-        Shell::before_install(base, &self.file, &self.pending.target.markers(), prefix)
-            .judged_with(self.words.clone())
+        let (base, markers) = (self.world.base(), self.pending.target.markers());
+        let mut shell =
+            Shell::before_install(base, &self.file, &self.selection, &self.environment, &markers);
+        // A member's folder says more than its workspace's lock does.
+        let is_member = self.file.workspace.as_ref().is_some_and(|it| it.named_member.is_some());
+        shell.fix_arguments =
+            Some(vec![if is_member { &self.named } else { &self.file.path }.into()]);
+        shell.judged_with(self.words.clone())
     }
 
     pub fn check(&self, job: &Job) -> Result<Report> {
@@ -149,29 +198,13 @@ impl LockedStack {
                 report.add_skipped(Skipped { check, reason: reason.clone(), is_standing: true });
             }
         }
-        self.mention_unlocked(&mut report);
+        report.scope = Some(self.scope.clone());
+        self.gaps.iter().for_each(|(check, reason)| report.skip(*check, reason));
         let words = job.words().into_iter().filter(|word| word != "--no-host");
         let mut report = report.finish_for(job.audience, &self.shell().judged_with(words));
         self.pending.describe_gaps(job.audience, &mut report);
         report.findings.iter_mut().for_each(|finding| self.point_at_pin(finding, &survey));
         Ok((report, survey))
-    }
-
-    /// `uv sync` would lock again, and install what this run has not seen.
-    fn mention_unlocked(&self, report: &mut Report) {
-        let reason = match (self.file.kind == LockKind::UvLock)
-            .then(|| lock::unlocked_requirements(&self.file))
-        {
-            Some(Ok(unlocked)) if !unlocked.is_empty() => {
-                let wanted = some(unlocked, 5);
-                format!("uv.lock was made before the project asked for {wanted}; run `uv lock`")
-            }
-            Some(Err(why)) => {
-                format!("whether uv.lock still answers its project is not known: {why}")
-            }
-            _ => return,
-        };
-        report.skip(Check::Requirements, reason);
     }
 
     /// A wheel's files are nowhere on disk, and the pin is what the reader can change.
@@ -187,26 +220,24 @@ impl LockedStack {
 impl InstallOptions {
     /// Whether it says what something is to be installed for, which an environment would know itself.
     pub fn describes_a_target(&self) -> bool {
-        let Selection { extra, group } = &self.selection;
         self.python.is_some()
             || self.platform.is_some()
             || self.image.is_some()
-            || !extra.is_empty()
-            || !group.is_empty()
+            || self.selection.has_optional_parts()
+            || self.frozen
     }
 
-    pub fn patience(&self) -> Duration {
+    pub fn timeout(&self) -> Duration {
         self.timeout.map_or(PATIENCE, |seconds| Duration::from_secs(seconds.into()))
     }
 
     /// As they would be typed again.
     fn words(&self, python: PythonName, indexes: &Indexes) -> Vec<OsString> {
-        let Selection { extra, group } = &self.selection;
+        let Selection { extra, group, .. } = &self.selection;
         let platform = self.platform.map(|it| match it.glibc {
             Some(glibc) => format!("{}-manylinux_2_{}", it.machine.name(), glibc.minor()),
             None => it.machine.name().to_owned(),
         });
-        let indexes = indexes.without_secrets();
         let all = [
             flagged("--python", [python.to_string()]),
             flagged("--platform", platform),
@@ -214,8 +245,8 @@ impl InstallOptions {
             flagged("--group", group),
             flagged("--root", &self.root),
             flagged("--image", &self.image),
-            flagged("--index", indexes.index),
-            flagged("--find-links", indexes.find_links),
+            Vec::from_iter(self.frozen.then(|| "--frozen".into())),
+            indexes.arguments(),
         ];
         all.concat()
     }
@@ -226,7 +257,7 @@ impl InstallOptions {
         match (&self.root, &self.image) {
             (Some(root), _) => System::open(Some(root)).map(Some),
             (_, Some(file)) => {
-                let reading = super::image::reading(indexes.offline, self.patience());
+                let reading = super::image::reading(indexes.offline, self.timeout());
                 Ok(Some(
                     Image::open(file, &image::Selection { tag: None, platform }, &reading)?.whole,
                 ))
@@ -270,9 +301,61 @@ impl InstallOptions {
     }
 }
 
+fn unresolved(file: &LockFile, revision: Revision, failure: Failure) -> Error {
+    if file.kind != LockKind::UvLock || matches!(revision, Revision::Frozen) {
+        return failure.about(&file.path);
+    }
+    let advice = "run `uv lock`, or pass --frozen to check the lock as it is";
+    let reason = format!(
+        "uv cannot tell what `uv sync` would install: {}\nTo go on, {advice}.",
+        failure.reason()
+    );
+    Error::invalid(&file.path, reason)
+}
+
+/// What a project has that its resolved packages do not cover.
+fn gaps(
+    file: &LockFile,
+    selection: &Selection,
+    pending: &PendingInstall,
+    revision: Revision,
+    is_stale: bool,
+) -> Vec<(Check, String)> {
+    let mut gaps = Vec::new();
+    if is_stale {
+        let reason = "uv.lock is out of date, so what `uv sync` would lock was checked, and not what `uv sync --frozen` installs; run `uv lock`";
+        gaps.push((Check::Requirements, reason.into()));
+    }
+    // A `pylock.toml` is the whole of what is installed, whatever its packages require.
+    if file.kind != LockKind::Pylock {
+        let required = file.required_pins(selection, &pending.target.markers());
+        let mut dropped = pending.dropped(required.into_iter().map(|pin| pin.name));
+        file.workspace
+            .iter()
+            .flat_map(|it| it.member_names())
+            .for_each(|it| _ = dropped.remove(it));
+        let cause = match revision {
+            Revision::Frozen => "the lock leaves",
+            _ => "uv's overrides or exclusions leave",
+        };
+        if !dropped.is_empty() {
+            gaps.push((
+                Check::Requirements,
+                format!("{cause} out {}, though required", some(dropped, 5)),
+            ));
+        }
+    }
+    if !file.other_files.is_empty() {
+        let others = list(file.other_files.iter().map(|path| path.display()));
+        gaps.push((Check::OtherFiles, format!("this folder also has {others}")));
+    }
+    gaps
+}
+
 /// The `.venv` beside the file, on the base system's own interpreter if that is the right one.
 fn runtime(
     file: &LockFile,
+    selection: &Selection,
     python: PythonName,
     installed: Vec<Installation>,
 ) -> Result<Installation> {
@@ -290,14 +373,12 @@ fn runtime(
                 ..Installation::default()
             }
         });
-    let is_project = matches!(file.kind, LockKind::UvLock | LockKind::Project);
-    let project =
-        is_project.then(|| Source::Live.read(file.folder().join("pyproject.toml")).ok()).flatten();
+    let members = file.workspace.iter().flat_map(|workspace| workspace.selected(selection));
     Ok(Installation {
         prefix,
         is_virtual: true,
         isolated: true,
-        project: Some(project.unwrap_or_default()),
+        project: Some(members.map(|member| member.bytes.clone()).collect()),
         ..interpreter
     })
 }

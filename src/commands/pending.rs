@@ -1,5 +1,6 @@
 //! An installation that has not been made: its wheels as summaries, and what has no wheel.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,15 +8,18 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde_json::json;
 
+use super::installed::InstalledStack;
 use crate::error::{Error, Result};
 use crate::findings::{self, Check, Code, Finding, Fix, Report, Section, Skipped, Table};
 use crate::inspect::{Origin, PackageId, Summary};
-use crate::lock::{self, Additions, Choice, Indexes, InstallTarget, Locked, PythonName, Resolver};
+use crate::lock::{
+    self, Additions, Choice, Indexes, InstallTarget, Installer, Locked, PythonName, Resolver,
+    Sources,
+};
 use crate::python::Environment;
 use crate::report::Audience;
-use crate::report::shell::Shell;
-use crate::source::remote::Credentials;
-use crate::summaries::{self, Network};
+use crate::report::shell::{self, Shell};
+use crate::summaries::{self, Network, Place};
 use crate::survey::loader_for;
 use crate::version::Version;
 use crate::words::{agree, some};
@@ -29,6 +33,8 @@ pub struct PendingInstall {
     pub target: InstallTarget,
     packages: Vec<Locked>,
     wheels: Vec<(Arc<Summary>, Origin)>,
+    /// The repositories that gave no answer, each with why.
+    left_out: Vec<(Place, String)>,
 }
 
 #[derive(Serialize)]
@@ -39,12 +45,12 @@ struct Evidence<'a> {
 impl findings::Evidence for Evidence<'_> {}
 
 impl PendingInstall {
-    /// Without `credentials`, nothing is downloaded.
+    /// Without a `network`, nothing is downloaded.
     pub fn fetch(
         packages: Vec<Locked>,
         target: InstallTarget,
-        credentials: Option<Credentials>,
-        patience: Duration,
+        sources: &Sources,
+        network: Option<&Network>,
     ) -> Result<Self> {
         let (files, owners): (Vec<_>, Vec<_>) = (packages.iter())
             .filter_map(|Locked { id, choice }| match choice {
@@ -52,10 +58,9 @@ impl PendingInstall {
                 _ => None,
             })
             .unzip();
-        let network = credentials.map(|credentials| Network::new(credentials, patience));
         let mut wheels = Vec::new();
         for (summary, (id, is_published)) in
-            summaries::summarise_all(&files, network.as_ref())?.into_iter().zip(owners)
+            summaries::summarise_all(&files, network)?.into_iter().zip(owners)
         {
             if summary.name != id.name {
                 return Err(Error::usage(format!(
@@ -65,21 +70,48 @@ impl PendingInstall {
             }
             wheels.push((summary, if is_published { Origin::Uv } else { Origin::Wheel }));
         }
-        Ok(Self { target, packages, wheels })
+        Ok(Self { target, packages, wheels, left_out: sources.left_out.clone() })
     }
 
-    /// What `install SPECS` would change in `world`.
-    pub fn on_top_of(world: &World, specs: &[String], indexes: &Indexes) -> Result<Self> {
-        let (target, installed) = (install_target(world)?, &world.installed().packages);
-        let resolver = Resolver::new(&target, indexes)?;
+    /// What `install SPECS` would change in an environment.
+    pub fn on_top_of(stack: &InstalledStack, specs: &[String], indexes: &Indexes) -> Result<Self> {
+        let (target, installed) =
+            (install_target(&stack.world)?, &stack.world.installed().packages);
+        let credentials = (!indexes.offline)
+            .then(|| lock::credentials(None, Some(stack.prefix()), indexes, specs));
+        let network = credentials.transpose()?.map(|it| Network::new(it, PATIENCE));
+        let installer = match stack.shell().installer {
+            shell::Installer::Pip => Installer::Unknown(Some(stack.prefix())),
+            _ => Installer::UvPip,
+        };
+        let sources =
+            Sources::of(installer, None, indexes)?.without_those_down(network.as_ref())?;
+        let resolver = Resolver::new(&target, indexes, sources, None);
         resolver.stand_in_for(installed.iter().map(|package| package.declaration()))?;
         let preferred = installed.iter().map(|package| package.id()).collect();
         let additions = Additions { wanted: specs.to_vec(), preferred, ..Additions::default() };
-        let subject = "--with".as_ref();
-        let mut packages = resolver.add(&additions, subject)?.map_err(|why| why.about(subject))?;
+        let (subject, sources) = ("--with".as_ref(), &resolver.sources);
+        let resolved = resolver.add(&additions, sources, subject)?;
+        let mut packages = resolved.map_err(|failure| sources.explain(failure.about(subject)))?;
         packages.retain(|locked| !locked.is_met_in(installed));
-        let credentials = (!indexes.offline).then(|| lock::credentials(None, indexes, specs));
-        Self::fetch(packages, target, credentials.transpose()?, PATIENCE)
+        Self::fetch(packages, target, sources, network.as_ref())
+    }
+
+    /// Whether it has this package, and no wheel of it that could be checked.
+    pub fn lacks_wheel(&self, name: &str) -> bool {
+        self.packages
+            .iter()
+            .any(|it| it.id.name == name && !matches!(it.choice, Choice::Wheel { .. }))
+    }
+
+    /// The packages that are `required`, or that one of its wheels requires, and that it does not have.
+    pub fn dropped(&self, required: impl Iterator<Item = String>) -> BTreeSet<String> {
+        let markers = self.target.markers();
+        let lines = self.wheels.iter().flat_map(|(summary, _)| &summary.requires);
+        let of_wheels = lines.filter_map(|line| Some(markers.read(line, &[])?.name));
+        let mut dropped: BTreeSet<_> = required.chain(of_wheels).collect();
+        self.packages.iter().for_each(|it| _ = dropped.remove(&it.id.name));
+        dropped
     }
 
     pub fn made_in(&self, before: &World) -> World {
@@ -166,6 +198,9 @@ impl PendingInstall {
                 format!("{names} {verb} no wheel for {}, and nothing is built", self.target),
             );
             report.fact("source_packages", unbuilt.iter().map(|id| &id.name).collect_vec());
+        }
+        for (place, reason) in &self.left_out {
+            own.skip(Check::Indexes, format!("{place} was left out: {reason}"));
         }
         if !unverified.is_empty() {
             own.skip(Check::Hashes, format!("the lock has no SHA-256 for {}", some(unverified, 3)));

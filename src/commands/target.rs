@@ -11,6 +11,8 @@ use crate::error::Result;
 use crate::findings::{Check, Code, Finding, Fix, Layer, Report, Skipped};
 use crate::host::Host;
 use crate::host::snapshot::Snapshot;
+use crate::lock::Indexes;
+use crate::matrix::toolkits;
 use crate::policy::{Policy, TargetEntry};
 use crate::target::{Gpu, Target};
 use crate::version::Version;
@@ -100,6 +102,15 @@ impl DescribedMachine {
     pub fn of(host: &Host, label: &str) -> Self {
         let (target, fault) = (host.target(), checks::machine::as_target(host, label));
         Self { gpu_count: Some(target.gpus.len()), target, fault, ..Self::default() }
+    }
+
+    /// `indexes`, with `--torch-backend auto` meaning this machine if it was described at all. A GPU
+    /// whose driver is not named is taken to have the newest.
+    pub fn indexes_for_it(&self, indexes: &Indexes) -> Indexes {
+        let Target { driver, reported_cuda, gpus, .. } = &self.target;
+        let of_cuda = reported_cuda.and_then(toolkits::toolkit);
+        let newest = toolkits::newest().filter(|_| !gpus.is_empty());
+        Indexes { driver: driver.or(of_cuda.or(newest).map(|it| it.driver)), ..indexes.clone() }
     }
 
     pub fn describe(&self, report: &mut Report) {

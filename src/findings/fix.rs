@@ -5,6 +5,8 @@ use std::ffi::{OsStr, OsString};
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
+use crate::safe_url::SafeUrl;
+
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Fix {
     pub summary: String,
@@ -67,11 +69,18 @@ pub struct Install {
     #[schemars(default)]
     pub along: Vec<String>,
     /// An index to use beside the default one.
-    pub index_url: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub index_url: Option<SafeUrl>,
     /// Rewrites the files of these packages alone, even at the installed version.
     pub reinstall: bool,
     /// Compiles them against what is installed.
     pub from_source: bool,
+    /// Installs no package that is not named.
+    #[serde(skip)]
+    pub no_deps: bool,
+    /// The URLs in which some of `packages` end, with the secrets that those leave out.
+    #[serde(skip)]
+    pub urls: Vec<SafeUrl>,
 }
 
 /// An argument or a path, which need not be UTF-8.
@@ -128,6 +137,10 @@ impl Step {
                 | Self::CondaInstall { .. }
                 | Self::CondaRemove { .. }
         )
+    }
+
+    pub fn is_reinstall(&self) -> bool {
+        matches!(self, Self::Install(install) if install.reinstall)
     }
 
     pub fn set(name: &str, value: impl AsRef<OsStr>) -> Self {

@@ -6,14 +6,16 @@ mod fix;
 mod parts;
 mod plan;
 mod report;
+mod scope;
 mod severity;
 mod skipped;
 
 pub use self::finding::{Cause, Detail, Evidence, Finding, Location};
 pub use self::fix::{Fix, Install, Step, Word};
 pub use self::parts::Entry;
-pub use self::plan::{Applied, Conflict, PackageChange, Plan, Remaining};
+pub use self::plan::{Applied, Conflict, FileEdit, PackageChange, Plan, Remaining};
 pub use self::report::{Measure, Report, Section, Table};
+pub use self::scope::Scope;
 pub use self::severity::{Confidence, Severity, Weight};
 pub use self::skipped::{Check, Skipped};
 pub use crate::matrix::{Code, Layer};

@@ -11,6 +11,8 @@ pub struct Plan {
     /// Shell lines, in order.
     pub commands: Vec<String>,
     pub changes: Vec<PackageChange>,
+    /// What the commands change in the user's own files. A lock that uv writes is not among them.
+    pub edits: Vec<FileEdit>,
     /// Whether the world after the commands was checked in full.
     pub verified: bool,
     /// The errors that the commands leave.
@@ -25,6 +27,20 @@ pub struct Plan {
     pub not_considered: Vec<String>,
     /// Present once `--apply` has carried it out. The findings are then those of the result.
     pub applied: Option<Applied>,
+}
+
+impl Plan {
+    /// Whether the stack needs no change.
+    pub fn is_empty(&self) -> bool {
+        self.commands.is_empty() && self.remaining.is_empty() && self.conflicts.is_empty()
+    }
+}
+
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+pub struct FileEdit {
+    pub path: String,
+    /// The changed lines, in the unified format.
+    pub diff: String,
 }
 
 #[derive(Debug, Clone, Serialize, JsonSchema)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Check, Finding, Layer, Location, Plan, Severity, Skipped, finding};
+use super::{Check, Finding, Layer, Location, Plan, Scope, Severity, Skipped, finding};
 
 /// All that one run has to say.
 #[derive(Debug, Clone)]
@@ -13,6 +13,8 @@ pub struct Report {
     pub command: &'static str,
     /// What was checked, such as an environment's path.
     pub subject: String,
+    /// For an environment or a lock, the project and the parts of it that were checked.
+    pub scope: Option<Scope>,
     /// The policy's name for the machine that it was judged against.
     pub target: Option<String>,
     /// The place in the user's own files that stands for the subject.
@@ -66,6 +68,7 @@ impl Report {
         Self {
             command,
             subject: subject.into(),
+            scope: None,
             target: None,
             anchor: None,
             parts: Vec::new(),

@@ -43,6 +43,8 @@ pub enum Check {
     Hashes,
     Digests,
     Variables,
+    Indexes,
+    OtherFiles,
 }
 
 impl std::fmt::Display for Check {

@@ -1,94 +1,122 @@
 //! Has uv resolve further requirements beside packages that are there already.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use itertools::Itertools;
+use toml::{Table, Value};
 
+use super::indexes::IndexStrategy;
+use super::invocation::split_url;
 use super::pins::Pins;
-use super::pylock::{Choice, Locked};
-use super::uv::{Resolver, Unsolvable};
-use crate::error::{AtPath, Result};
-use crate::inspect::{Declaration, PackageId};
+use super::pylock::Locked;
+use super::repository::{Repository, RepositoryKind};
+use super::resolver::Resolver;
+use super::sources::Sources;
+use super::stand_ins;
+use super::uv::{Compile, Failure};
+use crate::error::Result;
+use crate::inspect::{Declaration, PackageId, name_in};
+use crate::safe_url::SafeUrl;
 use crate::summaries::Place;
 
 const STAND_INS: &str = "stand-ins";
 
 /// What `install` is asked for.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Additions {
     /// Lines of a requirements file.
     pub wanted: Vec<String>,
+    /// The URLs in which those end, with their secrets.
+    pub urls: Vec<SafeUrl>,
     pub constraints: Vec<String>,
     /// The versions that are kept if they will do, as an installer keeps those that are installed.
     pub preferred: Vec<PackageId>,
-    /// Further arguments for uv.
-    pub arguments: Vec<String>,
+    /// Further indexes, which are searched beside the others.
+    pub indexes: Vec<SafeUrl>,
+    /// The only index from which a package may come, by the package's name.
+    pub tied: BTreeMap<String, Repository>,
+    /// Whether a release that has no wheel is passed over. An installer would build it.
+    pub wheels_only: bool,
 }
 
 impl Resolver<'_> {
-    /// Lets uv see these distributions, which no index need have. It then need not start the
-    /// environment's Python, whose `.pth` files would run.
-    pub fn stand_in_for(&self, distributions: impl IntoIterator<Item = Declaration>) -> Result<()> {
-        let folder = self.path(STAND_INS);
-        fs::create_dir_all(&folder).at(&folder)?;
-        distributions.into_iter().try_for_each(|it| write_stand_in(&folder, &it)).at(&folder)
+    /// Lets uv see these releases, which no index need have, without looking at any environment.
+    pub fn stand_in_for(&self, releases: impl IntoIterator<Item = Declaration>) -> Result<()> {
+        stand_ins::write(&self.uv()?.scratch.path(STAND_INS), releases)
     }
 
     /// Whether the wheel that uv chose for it is one of those.
     pub fn is_stand_in(&self, locked: &Locked) -> bool {
-        matches!(&locked.choice, Choice::Wheel { file, .. }
-            if matches!(&file.place, Place::File(path) if path.parent().is_some_and(|it| it.ends_with(STAND_INS))))
+        self.uv().is_ok_and(|uv| stand_ins::is_in(&uv.scratch.path(STAND_INS), locked))
     }
 
-    /// The packages that the additions lead to. `subject` names them in an error.
+    /// The packages that the additions lead to, from `sources`. `subject` names them in an error.
     pub fn add(
         &self,
         additions: &Additions,
+        sources: &Sources,
         subject: &Path,
-    ) -> Result<Result<Vec<Locked>, Unsolvable>> {
-        let preferred = additions.preferred.iter().filter_map(|id| {
-            let version = valid_version(&id.name, id.release())?;
-            Some(format!("[[packages]]\nname = '{}'\nversion = '{version}'\n", id.name))
-        });
-        let earlier_lock =
-            format!("lock-version = '1.0'\ncreated-by = 'stackcheck'\n{}", preferred.format(""));
-        let write = |name, text: String| {
-            let path = self.path(name);
-            fs::write(&path, text).at(&path).map(|()| path)
+    ) -> Result<Result<Vec<Locked>, Failure>> {
+        let (scratch, mut sources) = (&self.uv()?.scratch, sources.clone());
+        let further = additions.indexes.iter().cloned().map(Place::Url);
+        sources
+            .repositories
+            .splice(..0, further.map(|it| Repository::new(RepositoryKind::Index, it)));
+        if !additions.indexes.is_empty() {
+            sources.strategy = IndexStrategy::UnsafeBestMatch;
+        }
+        let installed = Place::File(scratch.path(STAND_INS));
+        sources.repositories.push(Repository::new(RepositoryKind::Links, installed));
+
+        let with_secrets = |line: &String| match split_url(line, &additions.urls) {
+            Some((start, url)) => format!("{start}{}", url.with_secrets()),
+            None => line.clone(),
         };
-        write("pylock.toml", earlier_lock)?;
-        let wanted = write("requirements.in", additions.wanted.join("\n"))?;
-        let constraints = write("constraints.txt", additions.constraints.join("\n"))?;
-        self.compile(subject, &Pins::default(), |uv| {
-            uv.args(&additions.arguments).arg("--find-links").arg(self.path(STAND_INS));
-            uv.arg("--constraints").args([&constraints, &wanted]);
-        })
+        let wanted = additions.wanted.iter().map(with_secrets).join("\n");
+        let mut inputs = vec![scratch.write("requirements.in", wanted.as_bytes())?];
+        if let Some(project) = project_of_ties(additions) {
+            inputs.push(scratch.write("tied/pyproject.toml", project.to_string().as_bytes())?);
+        }
+        let constraints = additions.constraints.join("\n");
+        let compile = Compile {
+            inputs,
+            constraints: vec![scratch.write("constraints.txt", constraints.as_bytes())?],
+            wheels_only: additions.wheels_only,
+            ..Compile::default()
+        };
+        self.compile(&compile, &sources, &additions.preferred, None, subject, &Pins::default())
     }
 }
 
-/// `None` also if the name is not valid, and so not safe in a file or in its name.
-fn valid_version(name: &str, version: &str) -> Option<pep440_rs::Version> {
-    name.parse::<pep508_rs::PackageName>().ok().and(version.parse().ok())
+/// Only a project can tie a package to an index. This one does so for each that is wanted.
+fn project_of_ties(Additions { wanted, tied, .. }: &Additions) -> Option<Table> {
+    let names = wanted.iter().filter(|line| !line.contains('@')).map(|line| name_in(line));
+    let ties = names.unique().filter_map(|name| tied.get_key_value(&name)).collect_vec();
+    let names = ties.iter().map(|(name, _)| name.as_str()).collect_vec();
+    let indexes = ties.iter().map(|(_, index)| *index).unique_by(|index| index.name());
+    let indexes = indexes.map(Repository::to_entry).collect_vec();
+    let source = |(name, index): &(&String, &Repository)| {
+        let index = index.name().unwrap_or_default();
+        (name.to_string(), Value::from(toml::toml! { index = index }))
+    };
+    let sources: Table = ties.iter().map(source).collect();
+    (!ties.is_empty()).then(|| {
+        toml::toml! {
+            [project]
+            name = "stackcheck-ties"
+            version = "0"
+            dependencies = names
+            [tool.uv]
+            index = indexes
+            sources = sources
+            workspace = {}
+        }
+    })
 }
 
-/// A wheel that has only metadata.
-fn write_stand_in(
-    folder: &Path,
-    Declaration { name, version, requires }: &Declaration,
-) -> io::Result<()> {
-    let Some(version) = valid_version(name, version) else { return Ok(()) };
-    let stem = format!("{}-{version}", name.replace('-', "_"));
-    let mut wheel =
-        zip::ZipWriter::new(File::create(folder.join(format!("{stem}-py3-none-any.whl")))?);
-    let options =
-        zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
-    wheel.start_file(format!("{stem}.dist-info/RECORD"), options)?;
-    wheel.start_file(format!("{stem}.dist-info/METADATA"), options)?;
-    let requires = requires.iter().map(|line| format!("Requires-Dist: {line}\n")).join("");
-    wheel.write_all(
-        format!("Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{requires}").as_bytes(),
-    )?;
-    Ok(wheel.finish().map(drop)?)
+impl std::fmt::Debug for Additions {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_list().entries(self.wanted.iter().map(|line| name_in(line))).finish()
+    }
 }

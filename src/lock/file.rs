@@ -1,24 +1,22 @@
 //! A file that says what to install.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use itertools::Itertools;
 use pep440_rs::VersionSpecifiers;
-use url::Url;
 
-use super::pins::{self, Pins};
+use super::pins::{self, Pin, Pins, Section};
 use super::pylock::admits;
+use super::selection::Selection;
 use super::target::PythonName;
-use crate::error::{AtPath, Error, Result};
-use crate::inspect::normalise;
+use super::workspace::Workspace;
+use crate::error::{AtPath, Result};
+use crate::python::Packages;
 use crate::python::requirements::Markers;
 use crate::source::{Source, paths};
 use crate::version::Version;
-use crate::words::either;
-
-/// What stands for a folder, the most exact first.
-const USUAL_NAMES: [&str; 4] = ["uv.lock", "pylock.toml", "pyproject.toml", "requirements.txt"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LockKind {
@@ -28,102 +26,138 @@ pub enum LockKind {
     Requirements,
 }
 
-/// Its `Debug` leaves out the text, which may hold a login.
+#[derive(Debug)]
 pub struct LockFile {
     pub path: PathBuf,
     pub kind: LockKind,
+    /// Its own lines, at which findings point.
     pub pins: Pins,
-    pub(super) text: String,
-    /// The files that it names with `-r` and `-c`, and their text.
-    included: Vec<(PathBuf, String)>,
+    /// Present for a `uv.lock` and for a `pyproject.toml`.
+    pub workspace: Option<Arc<Workspace>>,
+    /// The other files in its folder that say what to install.
+    pub other_files: Vec<PathBuf>,
+    /// It comes first, and then the files that it names with `-r` and `-c`.
+    pub(super) parts: Vec<Part>,
+}
+
+/// One file as it was read. Its `Debug` leaves out the contents, which may hold credentials.
+pub(super) struct Part {
+    pub path: PathBuf,
+    pub bytes: Vec<u8>,
+    pub text: String,
+    pub section: Section,
 }
 
 impl LockFile {
-    pub fn open(path: &Path) -> Result<Self> {
-        if path.is_dir() {
-            let present = USUAL_NAMES.iter().map(|name| path.join(name)).filter(|it| it.is_file());
-            let found = present.find_or_first(|file| !only_has_settings(file));
-            let none = || Error::invalid(path, format!("it has no {}", either(USUAL_NAMES, 4)));
-            let found = found.ok_or_else(none)?;
-            return Self::open(found.strip_prefix(".").unwrap_or(&found));
-        }
-        let text = read(path)?;
-        let kind = match (&*paths::file_name(path), path.extension().and_then(|it| it.to_str())) {
-            ("uv.lock", _) => LockKind::UvLock,
-            ("pyproject.toml", _) => LockKind::Project,
-            (_, Some("toml")) => LockKind::Pylock,
-            // uv would run a `setup.py`.
-            (_, Some("lock" | "py" | "cfg" | "yml" | "yaml" | "json" | "whl"))
-                if !paths::file_name(path).starts_with("requirements") =>
-            {
-                let reason = format!(
-                    "not a {}; export one with the tool that made it",
-                    either(USUAL_NAMES, 4)
-                );
-                return Err(Error::invalid(path, reason));
+    pub(super) fn read(
+        source: &Source,
+        path: &Path,
+        kind: LockKind,
+        workspace: Option<Workspace>,
+    ) -> Result<Self> {
+        let mut parts = vec![Part::read(source, path, Section::Main)?];
+        let pins = match (kind, &workspace) {
+            (LockKind::Requirements, _) => {
+                add_includes(source, &mut parts);
+                Pins::of_requirements(parts.iter().map(|it| (&*it.path, &*it.text, &it.section)))
             }
-            _ => LockKind::Requirements,
+            (LockKind::Project, Some(workspace)) => {
+                workspace.members.iter().flat_map(|it| it.pins.iter().cloned()).collect()
+            }
+            _ => Pins::of_lock(path, &parts[0].text),
         };
-        let included = if kind == LockKind::Requirements { includes(path, &text) } else { vec![] };
-        let file = Self { path: path.to_owned(), kind, pins: Pins::default(), text, included };
-        let pins = match kind {
-            LockKind::Pylock | LockKind::UvLock => Pins::of_lock(path, &file.text),
-            LockKind::Project => Pins::of_project(path, &file.text),
-            LockKind::Requirements => Pins::of_requirements(file.parts()),
-        };
-        Ok(Self { pins, ..file })
+        let workspace = workspace.map(Arc::new);
+        Ok(Self { path: path.to_owned(), kind, pins, workspace, other_files: Vec::new(), parts })
     }
 
     pub fn text(&self) -> &str {
-        &self.text
+        &self.parts[0].text
     }
 
-    /// It and the files that it includes, each with its text.
-    pub(super) fn parts(&self) -> impl Iterator<Item = (&Path, &str)> {
-        let included = self.included.iter().map(|(path, text)| (path.as_path(), text.as_str()));
-        [(self.path.as_path(), self.text.as_str())].into_iter().chain(included)
+    /// The folder of the file, or of its workspace.
+    pub fn folder(&self) -> &Path {
+        self.workspace.as_deref().map_or(paths::folder_or_dot(&self.path), Workspace::root)
+    }
+
+    /// Every file that was read for it, with the contents that it had.
+    pub fn contents(&self) -> impl Iterator<Item = (&Path, &[u8])> {
+        let members = self.workspace.iter().flat_map(|workspace| &workspace.members);
+        let parts = self.parts.iter().map(|it| (it.path.as_path(), &it.bytes[..]));
+        parts.chain(members.map(|it| (it.path.as_path(), &it.bytes[..]))).unique_by(|it| it.0)
+    }
+
+    /// The line of a requirements file that has `pin`, without its comment.
+    pub fn code_of(&self, pin: &Pin) -> &str {
+        let part = self.parts.iter().find(|part| part.path == *pin.location.path);
+        let line =
+            part.and_then(|it| it.text.lines().nth(pin.location.line? - 1)).unwrap_or_default();
+        let comment =
+            line.match_indices('#').find(|(at, _)| line[..*at].ends_with(char::is_whitespace));
+        line[..comment.map_or(line.len(), |(at, _)| at)].trim()
+    }
+
+    pub(super) fn reads(&self, path: &Path) -> bool {
+        self.contents().any(|(own, _)| own == path)
     }
 
     /// Whether it is a requirements file in UTF-8 with one line for each requirement, and no hashes.
     pub fn is_plain_list(&self) -> bool {
-        let is_plain = |(path, text): (&Path, &str)| {
+        let is_plain = |Part { bytes, text, .. }: &Part| {
             !text.contains("--hash")
                 && !text.lines().any(|line| line.trim_end().ends_with('\\'))
-                && Source::Live.read(path).is_ok_and(|bytes| !bytes.contains(&0))
+                && !bytes.contains(&0)
         };
-        self.kind == LockKind::Requirements && self.parts().all(is_plain)
+        self.kind == LockKind::Requirements && self.parts.iter().all(is_plain)
     }
 
-    /// The lines in which it says where packages come from.
-    pub fn index_options(&self) -> Vec<String> {
-        let parts = self.parts().filter(|_| self.kind == LockKind::Requirements);
-        parts.flat_map(|(path, text)| pins::index_options(path, text)).collect()
+    /// `asked`, with the parts that an installer takes unasked.
+    pub fn selection(&self, asked: &Selection) -> Selection {
+        self.workspace.as_ref().map_or_else(|| asked.clone(), |it| it.with_defaults(asked))
     }
 
-    /// The index to which a project ties each package with `tool.uv.sources`.
-    pub fn tied_indexes(&self, markers: &Markers) -> BTreeMap<String, Url> {
-        let document = self.text.parse::<toml::Table>().unwrap_or_default();
-        let setting = |key| document.get("tool")?.get("uv")?.get(key);
-        let url_of = |source: &toml::Value| {
-            let mut choices =
-                source.as_array().map_or(std::slice::from_ref(source), Vec::as_slice).iter();
-            let applies = |it: &&toml::Value| {
-                let marker = it.get("marker").and_then(toml::Value::as_str);
-                marker.is_none_or(|marker| markers.holds(marker) != Some(false))
-            };
-            let name = choices.find(applies)?.get("index")?;
-            let index =
-                setting("index")?.as_array()?.iter().find(|it| it.get("name") == Some(name))?;
-            index.get("url")?.as_str()?.parse().ok()
+    /// The lines that the user wrote and that bear on `selection`. A `pylock.toml` has only results.
+    pub fn written_pins(&self, selection: &Selection, markers: &Markers) -> Pins {
+        match &self.workspace {
+            Some(workspace) => workspace.pins_for(selection).applying(markers),
+            None if self.kind == LockKind::Requirements => self.pins.applying(markers),
+            None => Pins::default(),
+        }
+    }
+
+    /// The lines that make `selection` install a package, apart from the workspace's own members.
+    pub fn required_pins(&self, selection: &Selection, markers: &Markers) -> Vec<Pin> {
+        let (pins, members) = match &self.workspace {
+            Some(workspace) => (
+                workspace.selected(selection).flat_map(|it| it.pins.iter()).collect_vec(),
+                workspace.member_names().collect(),
+            ),
+            None if self.kind == LockKind::Requirements => {
+                (self.pins.iter().collect(), BTreeSet::new())
+            }
+            None => return Vec::new(),
         };
-        let sources = setting("sources").and_then(toml::Value::as_table).into_iter().flatten();
-        sources
-            .filter_map(|(package, source)| Some((normalise(package), url_of(source)?)))
-            .collect()
+        let is_required = |pin: &&Pin| {
+            selection.includes(&pin.section)
+                && !members.contains(&pin.name)
+                && pin.names_a_package()
+                && pin.applies(markers)
+        };
+        pins.into_iter().filter(is_required).cloned().collect()
     }
 
-    pub fn folder(&self) -> &Path {
-        self.path.parent().filter(|folder| *folder != "").unwrap_or(".".as_ref())
+    /// What it asks for and `installed` does not have, such as `torch==2.10.0`.
+    pub fn unmet_in(&self, installed: &Packages, markers: &Markers) -> Vec<String> {
+        let selection = Selection { group: Vec::new(), ..self.selection(&Selection::default()) };
+        let required = self.required_pins(&selection, markers);
+        let is_met = |pin: &Pin| installed.get(&pin.name).is_some_and(|it| pin.allows(&it.version));
+        // A lock has a line for each version that it installs on any platform.
+        let is_lock = matches!(self.kind, LockKind::UvLock | LockKind::Pylock);
+        let locked_otherwise = installed.iter().filter(|_| is_lock).filter_map(|package| {
+            let lines = self.pins.for_package(&package.name).collect_vec();
+            lines.first().copied().filter(|_| !lines.iter().any(|pin| is_met(pin)))
+        });
+        let unmet = required.iter().filter(|pin| !is_met(pin)).chain(locked_otherwise);
+        unmet.unique_by(|pin| &pin.name).map(Pin::to_string).collect()
     }
 
     /// The Python of the nearest `.python-version`.
@@ -145,57 +179,41 @@ impl LockFile {
     }
 
     pub(super) fn requires_python(&self) -> Option<VersionSpecifiers> {
-        let document: toml::Table = self.text.parse().ok()?;
-        let table = document.get("project").and_then(|it| it.as_table()).unwrap_or(&document);
-        table.get("requires-python")?.as_str()?.parse().ok()
+        let of_lock = || {
+            let document: toml::Table = self.text().parse().ok()?;
+            document.get("requires-python")?.as_str()?.parse().ok()
+        };
+        self.workspace.as_deref().and_then(Workspace::requires_python).or_else(of_lock)
     }
 }
 
-/// The root of the uv workspace of which `folder` is a member, and which holds its lock.
-pub fn workspace_of(folder: &Path) -> Option<PathBuf> {
-    let folder = folder.canonicalize().ok()?;
-    let root = folder.ancestors().skip(1).find(|it| it.join("pyproject.toml").is_file())?;
-    let document = read(&root.join("pyproject.toml")).ok()?.parse::<toml::Table>().ok()?;
-    let workspace = document.get("tool")?.get("uv")?.get("workspace")?;
-    let is_in = |list: &str| {
-        let patterns = workspace.get(list).and_then(toml::Value::as_array).into_iter().flatten();
-        patterns
-            .filter_map(toml::Value::as_str)
-            .any(|it| Source::Live.glob(root, it).contains(&folder))
-    };
-    (is_in("members") && !is_in("exclude")).then(|| root.to_owned())
-}
-
-/// PowerShell saves the output of `pip freeze` as UTF-16, and installers read that.
-fn read(path: &Path) -> Result<String> {
-    Ok(encoding_rs::UTF_8.decode(&Source::Live.read(path).at(path)?).0.into_owned())
-}
-
-/// Whether it is a `pyproject.toml` that leaves the requirements to another file.
-fn only_has_settings(path: &Path) -> bool {
-    let document = || read(path).ok()?.parse::<toml::Table>().ok();
-    let lists_none =
-        |it: toml::Table| it.get("project").and_then(|it| it.get("dependencies")).is_none();
-    path.ends_with("pyproject.toml") && document().is_some_and(lists_none)
+impl Part {
+    fn read(source: &Source, path: &Path, section: Section) -> Result<Self> {
+        let bytes = source.read(path).at(path)?;
+        // PowerShell saves the output of `pip freeze` as UTF-16, and installers read that.
+        let text = encoding_rs::UTF_8.decode(&bytes).0.into_owned();
+        Ok(Self { path: path.to_owned(), bytes, text, section })
+    }
 }
 
 /// uv reads these too, and reports one that cannot be read.
-fn includes(path: &Path, text: &str) -> Vec<(PathBuf, String)> {
-    let (mut pending, mut found) = (pins::included_by(path, text), Vec::new());
-    let mut seen = BTreeSet::from_iter(path.canonicalize());
-    while let Some(path) = pending.pop() {
-        if path.canonicalize().is_ok_and(|real| seen.insert(real))
-            && let Ok(text) = read(&path)
-        {
-            pending.extend(pins::included_by(&path, &text));
-            found.push((path, text));
+fn add_includes(source: &Source, parts: &mut Vec<Part>) {
+    let mut seen = BTreeSet::from_iter(source.canonicalize(&parts[0].path));
+    let mut next = 0;
+    while let Some(part) = parts.get(next) {
+        let is_constraints = part.section == Section::Constraints;
+        for (path, section) in pins::included_by(&part.path, &part.text) {
+            if source.canonicalize(&path).is_ok_and(|real| seen.insert(real)) {
+                let section = if is_constraints { Section::Constraints } else { section };
+                parts.extend(Part::read(source, &path, section));
+            }
         }
+        next += 1;
     }
-    found
 }
 
-impl std::fmt::Debug for LockFile {
+impl std::fmt::Debug for Part {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.debug_struct("LockFile").field("path", &self.path).finish_non_exhaustive()
+        f.debug_struct("Part").field("path", &self.path).finish_non_exhaustive()
     }
 }

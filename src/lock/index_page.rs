@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::SystemTime;
 
-use percent_encoding::percent_decode_str;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use url::Url;
 
+use crate::safe_url::SafeUrl;
 use crate::source::remote::Page;
 use crate::source::{Source, paths};
 use crate::summaries::{Place, WheelFile};
@@ -16,7 +15,7 @@ use crate::summaries::{Place, WheelFile};
 pub(super) const KINDS: &str = "application/vnd.pypi.simple.v1+json, text/html;q=0.1";
 
 /// A wheel or an sdist.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ListedFile {
     pub file: WheelFile,
     pub uploaded: Option<SystemTime>,
@@ -42,12 +41,11 @@ struct Entry {
 }
 
 pub fn files_on(page: &Page) -> Result<Vec<ListedFile>, String> {
-    let base = Url::parse(&page.url).map_err(|why| why.to_string())?;
     let entries = match page.text.trim_start().starts_with('{') {
         true => serde_json::from_str::<Project>(&page.text).map_err(|why| why.to_string())?.files,
         false => anchors(&page.text).map_err(|why| why.to_string())?,
     };
-    Ok(entries.into_iter().filter_map(|entry| entry.locate(&base)).collect())
+    Ok(entries.into_iter().filter_map(|entry| entry.locate(&page.url)).collect())
 }
 
 pub(super) fn files_in(folder: &Path) -> Vec<ListedFile> {
@@ -85,20 +83,17 @@ fn anchors(html: &str) -> Result<Vec<Entry>, tl::ParseError> {
 }
 
 impl Entry {
-    fn locate(self, base: &Url) -> Option<ListedFile> {
-        let mut url = base.join(&self.url).ok()?;
+    fn locate(self, base: &SafeUrl) -> Option<ListedFile> {
+        let mut url = base.with_secrets().join(&self.url).ok()?;
         let in_fragment = url.fragment().and_then(|it| it.strip_prefix("sha256="));
         let hash = self.hashes.get("sha256").map(String::as_str).or(in_fragment);
         let sha256 = hash.and_then(|hex| hex.parse().ok());
         url.set_fragment(None);
-        let name =
-            percent_decode_str(url.path().rsplit('/').next()?).decode_utf8_lossy().into_owned();
-        let place = match url.scheme() {
-            "http" | "https" => Place::Url(url),
-            // A server has no say over this machine's files.
-            "file" if base.scheme() == "file" => Place::File(url.to_file_path().ok()?),
-            _ => return None,
-        };
+        // A server has no say over this machine's files.
+        let place = Place::of_url(url.into())
+            .ok()
+            .filter(|it| it.is_remote() || base.scheme() == "file")?;
+        let name = place.file_name();
         Some(ListedFile {
             file: WheelFile { name, place, sha256, size: self.size },
             uploaded: self
@@ -127,8 +122,9 @@ mod tests {
                "requires-python": ">=3.9", "upload-time": "2026-01-02T03:04:05Z", "yanked": false}},
                {{"url": "a-2.tar.gz", "yanked": "broken", "requires-python": null}}]}}"#
         );
-        let [html, json] = [html, json]
-            .map(|text| files_on(&Page { url: "http://host/simple/a/".into(), text }).unwrap());
+        let [html, json] = [html, json].map(|text| {
+            files_on(&Page { url: "http://host/simple/a/".parse().unwrap(), text }).unwrap()
+        });
         assert_eq!(format!("{html:?}"), format!("{json:?}"));
         let [wheel, sdist] = &json[..] else { panic!("{json:?}") };
         assert_eq!(wheel.file.name, "a-1+cu1-py3-none-any.whl");

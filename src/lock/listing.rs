@@ -5,14 +5,15 @@ use std::time::SystemTime;
 
 use itertools::Itertools;
 use pep440_rs::Version;
-use url::Url;
 
 use super::index_page::ListedFile;
 use super::pylock::admits;
+use super::repository::{Repository, RepositoryKind};
 use super::target::InstallTarget;
 use super::wheel_name::WheelName;
 use crate::inspect::normalise;
-use crate::summaries::{Place, WheelFile};
+use crate::safe_url::SafeUrl;
+use crate::summaries::WheelFile;
 
 /// What the user's repositories have of one package.
 #[derive(Debug, Default)]
@@ -35,24 +36,6 @@ pub struct Release {
     pub repository: Repository,
     /// Whether `==VERSION` might install another wheel.
     pub is_ambiguous: bool,
-}
-
-/// An index, or a page or folder of links.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Repository {
-    /// It may hold a login.
-    pub url: Url,
-    pub kind: RepositoryKind,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum RepositoryKind {
-    /// Where anyone may publish under a name that is free.
-    DefaultIndex,
-    Index,
-    /// One that an installer uses only when it is told to, such as PyTorch's.
-    NamedIndex,
-    Links,
 }
 
 impl Listing {
@@ -80,7 +63,7 @@ impl Listing {
                     || pythons.is_some_and(|it| !admits(&it, target.python.version)) => {}
                 Some(wheel) => {
                     // Links are where a release has one build for each torch.
-                    let build = (repository.kind == RepositoryKind::Links).then_some(wheel.build);
+                    let build = repository.is_flat().then_some(wheel.build);
                     fitting.extend(
                         wheel.preference(target).map(|rank| ((version, build), rank, &listed.file)),
                     );
@@ -122,22 +105,18 @@ impl Listing {
 }
 
 impl Release {
-    /// What installs this very wheel in place of the `installed` version. It may hold a login.
-    pub fn requirement(&self, installed: Option<&Version>) -> String {
-        let url = match &self.wheel.place {
-            _ if !self.is_ambiguous && !installed.is_some_and(|it| self.is_met_by(it)) => None,
-            Place::Url(url) => Some(url.clone()),
-            Place::File(path) => Url::from_file_path(path).ok(),
-        };
-        url.map_or_else(
-            || format!("{}=={}", self.name, self.version),
-            |url| format!("{} @ {url}", self.name),
-        )
+    /// The URL by which it has to be named, if its version would not get it in place of `installed`.
+    pub fn needed_url(&self, installed: Option<&Version>) -> Option<SafeUrl> {
+        let is_needed = self.is_ambiguous || installed.is_some_and(|it| self.is_met_by(it));
+        self.wheel.place.to_url().filter(|_| is_needed)
     }
 
     /// The index that an installer has to be told of.
-    pub fn named_index(&self) -> Option<&Url> {
-        (self.repository.kind == RepositoryKind::NamedIndex).then_some(&self.repository.url)
+    pub fn named_index(&self) -> Option<SafeUrl> {
+        self.repository
+            .place
+            .to_url()
+            .filter(|_| self.repository.kind == RepositoryKind::NamedIndex)
     }
 
     fn is_confused_with(&self, other: &Self) -> bool {

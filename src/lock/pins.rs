@@ -5,20 +5,24 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use itertools::Itertools;
-use regex_lite::Regex;
+use regex_lite::{Captures, Regex};
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
+use super::repository::{Repository, RepositoryKind};
+use crate::error::{Error, Result};
 use crate::findings::Location;
 use crate::inspect::{PackageId, is_outside_name, name_in, normalise};
 use crate::python::requirements::{Markers, Requirement};
-use crate::source::paths;
-use crate::words::line_at;
+use crate::safe_url::redact;
+use crate::source::{Variables, paths};
 
 static INCLUDE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"^(?:-r|-c|--requirement|--constraint)[\s=]*["']?([^"']+)"#)
+    Regex::new(r#"^(-r|-c|--requirement|--constraint)[\s=]*["']?([^"']+)"#)
         .expect("the pattern is valid")
 });
+static VARIABLE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\$\{(\w+)\}").expect("the pattern is valid"));
 static INDEX_OPTION: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^(-i|-f|--(?:extra-)?index-url|--find-links|--no-index)[\s=]*(.*)")
         .expect("the pattern is valid")
@@ -27,12 +31,16 @@ static HASH: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"--hash[\s=]+sha256:(\w+)").expect("the pattern is valid"));
 
 #[derive(Clone, Default)]
-pub struct Pins(Vec<Pin>);
+pub struct Pins {
+    all: Vec<Pin>,
+    /// The positions in `all` of each package's.
+    by_name: BTreeMap<String, Vec<usize>>,
+}
 
 #[derive(Clone)]
 pub struct Pin {
     pub name: String,
-    /// As PEP 508 has it. It may hold a login.
+    /// As PEP 508 has it. It may hold credentials, which its `Display` leaves out.
     pub requirement: String,
     /// The SHA-256 of each file that may be installed for it, if they are listed.
     pub hashes: Vec<String>,
@@ -40,13 +48,23 @@ pub struct Pin {
     pub section: Section,
 }
 
-/// The list in which a project has a requirement.
+/// The list that has a requirement.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Section {
     #[default]
     Main,
     Extra(String),
     Group(String),
+    /// A file that `-c` names. It bounds versions, and installs nothing.
+    Constraints,
+}
+
+/// A line of a requirements file that says where packages come from.
+pub(super) struct IndexOption<'a> {
+    pub path: &'a Path,
+    pub line: usize,
+    /// `None` for `--no-index`.
+    pub repository: Option<Repository>,
 }
 
 /// The lists of requirements in a `pyproject.toml`.
@@ -71,7 +89,7 @@ impl Pins {
             let pin = value_of("version", next).map(|version| format!("{name}=={version}"));
             Some(Pin::new(pin.as_deref().unwrap_or(name), path, number))
         });
-        Self(pins.collect())
+        pins.collect()
     }
 
     pub fn of_project(path: &Path, text: &str) -> Self {
@@ -85,51 +103,55 @@ impl Pins {
             .map(|uv| (Section::Group("dev".into()), uv.dev_dependencies));
         let lists =
             [(Section::Main, dependencies)].into_iter().chain(extras).chain(groups).chain(dev);
+        let line_ends = &memchr::memchr_iter(b'\n', text.as_bytes()).collect_vec();
         let pins = lists.flat_map(|(section, entries)| {
             entries.into_iter().filter_map(move |entry| {
-                let line = line_at(text, entry.span().start);
+                let line = 1 + line_ends.partition_point(|end| *end < entry.span().start);
                 Some(Pin {
                     section: section.clone(),
                     ..Pin::new(entry.get_ref().as_str()?, path, line)
                 })
             })
         });
-        Self(pins.collect())
+        pins.collect()
     }
 
-    pub fn of_requirements<'a>(files: impl Iterator<Item = (&'a Path, &'a str)>) -> Self {
-        let pins = files.flat_map(|(path, text)| {
+    pub fn of_requirements<'a>(
+        files: impl Iterator<Item = (&'a Path, &'a str, &'a Section)>,
+    ) -> Self {
+        let pins = files.flat_map(|(path, text, section)| {
             logical_lines(text).filter(|(_, line)| !line.starts_with('-')).map(|(number, line)| {
                 let requirement = line.split(" --").next().unwrap_or_default();
                 let hashes = HASH.captures_iter(&line).map(|found| found[1].to_lowercase());
-                Pin { hashes: hashes.collect(), ..Pin::new(requirement, path, number) }
+                Pin {
+                    hashes: hashes.collect(),
+                    section: section.clone(),
+                    ..Pin::new(requirement, path, number)
+                }
             })
         });
-        Self(pins.collect())
+        pins.collect()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Pin> {
-        self.0.iter()
+        self.all.iter()
     }
 
     /// Without those whose marker rules them out.
     pub fn applying(&self, markers: &Markers) -> Self {
-        let marker_holds = |pin: &&Pin| {
-            pin.requirement.split_once(';').is_none_or(|(_, it)| markers.holds(it) != Some(false))
-        };
-        Self(self.iter().filter(marker_holds).cloned().collect())
+        self.iter().filter(|pin| pin.applies(markers)).cloned().collect()
     }
 
     /// Those for the package that `requirement` names.
     pub fn for_package<'a>(&'a self, requirement: &str) -> impl Iterator<Item = &'a Pin> + use<'a> {
-        let name = name_in(requirement);
-        self.iter().filter(move |pin| pin.name == name)
+        let positions = self.by_name.get(&name_in(requirement)).into_iter().flatten();
+        positions.map(|position| &self.all[*position])
     }
 
     /// A package may be named for several platforms or extras, and bounded in a constraint. This is
     /// the line that did most to choose its version.
     pub fn behind(&self, package: &PackageId, markers: &Markers) -> Option<&Pin> {
-        self.iter().filter(|pin| pin.name == package.name).min_by_key(|pin| {
+        self.for_package(&package.name).min_by_key(|pin| {
             let applying = markers.read(&pin.requirement, &[]);
             match applying.filter(|it| it.allows(package.release())) {
                 Some(requirement) => {
@@ -141,6 +163,34 @@ impl Pins {
     }
 }
 
+impl FromIterator<Pin> for Pins {
+    fn from_iter<I: IntoIterator<Item = Pin>>(pins: I) -> Self {
+        let mut collected = Self { all: pins.into_iter().collect(), by_name: BTreeMap::new() };
+        for (position, pin) in collected.all.iter().enumerate() {
+            collected.by_name.entry(pin.name.clone()).or_default().push(position);
+        }
+        collected
+    }
+}
+
+impl std::fmt::Display for Pin {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&redact(self.without_marker()))
+    }
+}
+
+impl std::fmt::Debug for Pin {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
+}
+
+impl IndexOption<'_> {
+    pub fn kind(&self) -> Option<RepositoryKind> {
+        Some(self.repository.as_ref()?.kind)
+    }
+}
+
 impl std::fmt::Debug for Pins {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.debug_list().entries(self.iter().map(|pin| &pin.name)).finish()
@@ -148,6 +198,33 @@ impl std::fmt::Debug for Pins {
 }
 
 impl Pin {
+    pub fn marker(&self) -> Option<&str> {
+        Some(self.requirement.split_once(';')?.1)
+    }
+
+    pub fn without_marker(&self) -> &str {
+        self.requirement.split(';').next().unwrap_or_default().trim_end()
+    }
+
+    /// A marker that is not understood counts as holding.
+    pub fn applies(&self, markers: &Markers) -> bool {
+        self.marker().is_none_or(|marker| markers.holds(marker) != Some(false))
+    }
+
+    /// Whether its `name` is known. A line may give only the path or the URL of a project.
+    pub fn names_a_package(&self) -> bool {
+        let start = self.without_marker().split('@').next().unwrap_or_default().trim_end();
+        let is_archive = [".zip", ".tar.gz"].iter().any(|ending| start.ends_with(ending));
+        !self.name.is_empty()
+            && !is_archive
+            && (!start.contains(['/', '$']) || start.ends_with(".whl"))
+    }
+
+    /// A line that names a place allows whatever is there.
+    pub fn allows(&self, version: &str) -> bool {
+        Requirement::under_any_marker(&self.requirement).is_none_or(|it| it.allows(version))
+    }
+
     /// Whether it allows the one version that `requirement` asks for.
     pub fn admits(&self, requirement: &str) -> bool {
         let [own, other] =
@@ -158,8 +235,7 @@ impl Pin {
 
     /// Whether it has a URL or a path in place of versions.
     pub fn names_a_place(&self) -> bool {
-        let without_marker = self.requirement.split(';').next().unwrap_or_default();
-        without_marker.contains(['@', '/']) || without_marker.trim_end().ends_with(".whl")
+        self.without_marker().contains(['@', '/']) || self.without_marker().ends_with(".whl")
     }
 
     /// `requirement`, with the extras that this one asks for.
@@ -191,26 +267,45 @@ impl Pin {
 }
 
 /// The files that a requirements file names with `-r` and `-c`.
-pub(super) fn included_by(path: &Path, text: &str) -> Vec<PathBuf> {
+pub(super) fn included_by(path: &Path, text: &str) -> Vec<(PathBuf, Section)> {
     let named = |(_, line): (usize, String)| {
-        Some(paths::folder_of(path).join(&INCLUDE.captures(&line)?[1]))
+        let found = INCLUDE.captures(&line)?;
+        let is_constraints = ["-c", "--constraint"].contains(&&found[1]);
+        let section = if is_constraints { Section::Constraints } else { Section::Main };
+        Some((paths::folder_of(path).join(&found[2]), section))
     };
     logical_lines(text).filter_map(named).collect()
 }
 
-/// The lines of a requirements file that say where packages come from, fit to stand in another folder.
-pub(super) fn index_options(path: &Path, text: &str) -> Vec<String> {
-    let of_line = |(_, line): (usize, String)| {
-        let found = INDEX_OPTION.captures(&line)?;
-        let beside = std::path::absolute(paths::folder_of(path).join(&found[2])).ok()?;
-        let is_path = !found[2].is_empty() && beside.exists();
-        Some(if is_path {
-            format!("{} {}", &found[1], url::Url::from_file_path(beside).ok()?)
-        } else {
-            line
+pub(super) fn index_options<'a>(
+    path: &'a Path,
+    text: &str,
+    variables: &Variables,
+) -> Vec<Result<IndexOption<'a>>> {
+    let of_line = |(line, text): (usize, String)| {
+        let found = INDEX_OPTION.captures(&text)?;
+        let kind = match &found[1] {
+            "--no-index" => return Some(Ok(IndexOption { path, line, repository: None })),
+            "-i" | "--index-url" => RepositoryKind::DefaultIndex,
+            "--extra-index-url" => RepositoryKind::Index,
+            _ => RepositoryKind::Links,
+        };
+        let value = found[2].split(" --").next()?.trim_matches(['"', '\'']);
+        let value = expand_variables(value, variables);
+        // A path starts from the file's folder if it is there, and else from the working folder.
+        let beside = Some(paths::folder_or_dot(path)).filter(|it| it.join(&value).exists());
+        Some(match Repository::parse(kind, &value, beside.unwrap_or(".".as_ref())) {
+            Ok(repository) => Ok(IndexOption { path, line, repository: Some(repository) }),
+            Err(why) => Err(Error::invalid(path, format!("line {line}: {why}"))),
         })
     };
     logical_lines(text).filter_map(of_line).collect()
+}
+
+/// A requirements file may have `${NAME}` for a variable. One that is not set stays as it is.
+pub(super) fn expand_variables(text: &str, variables: &Variables) -> String {
+    let value = |found: &Captures| variables.text(&found[1]).unwrap_or_else(|| found[0].to_owned());
+    VARIABLE.replace_all(text, value).into_owned()
 }
 
 /// Without comments, joined at backslashes, and each with the number of its first line.

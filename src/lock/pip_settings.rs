@@ -1,53 +1,104 @@
-//! The indexes and constraints that pip is set up with, which uv does not read.
+//! What `pip install` is set up with, which uv does not read.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
-use regex_lite::Regex;
+use ini::{Ini, ParseOption};
+use itertools::Itertools;
 
+use super::repository::{Repository, RepositoryKind};
+use crate::error::{AtPath, Error, Result};
 use crate::source::{Source, Variables};
+use crate::summaries::Place;
 
-/// A setting goes on in each line that starts with white space.
-static SETTING: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?m)^([\w-]+)[ \t]*[=:](.*(?:\n[ \t]+.*)*)").expect("the pattern is valid")
-});
+/// Its `Debug` leaves out the values, which may hold credentials.
+pub struct PipSettings(BTreeMap<String, String>);
 
-/// As lines of a requirements file, for the pip of the environment at `prefix`.
-pub fn pip_indexes(variables: &Variables, prefix: &Path) -> Vec<String> {
-    let texts: Vec<_> =
-        files(variables, prefix).flat_map(|file| Source::Live.read_text(file)).collect();
-    let value = |key: &str| {
-        let settings = texts.iter().flat_map(|text| SETTING.captures_iter(text));
-        let last = settings.filter(|found| found[1].replace('_', "-") == key).last();
-        let variable = format!("PIP_{}", key.replace('-', "_").to_uppercase());
-        variables.text(&variable).or(last.map(|found| found[2].to_owned())).unwrap_or_default()
-    };
-    let mut lines = Vec::new();
-    for key in ["index-url", "extra-index-url", "find-links", "constraint"] {
-        // pip passes over a folder that is not there, and uv would stop.
-        let is_there = |place: &&str| place.contains("://") || Path::new(place).exists();
-        let line = |place: &str| match Path::new(place).canonicalize() {
-            Ok(path) => format!("--{key} {}", path.display()),
-            Err(_) => format!("--{key} {place}"),
-        };
-        lines.extend(value(key).split_whitespace().filter(is_there).map(line));
+impl PipSettings {
+    /// `prefix` is the environment's, which may have a `pip.conf` of its own.
+    pub fn read(variables: &Variables, prefix: Option<&Path>) -> Result<Self> {
+        let files: Vec<_> =
+            files(variables, prefix).iter().map(|file| parse(file)).try_collect()?;
+        // `[install]` in any file overrides `[global]` in all of them, and other sections do not count.
+        let sections = ["global", "install"].into_iter().cartesian_product(&files);
+        let in_files = sections
+            .filter_map(|(section, file)| file.section(Some(section)))
+            .flat_map(|section| section.iter().map(|(key, value)| (key, value.to_owned())));
+        let in_variables = variables
+            .names()
+            .filter_map(|name| Some((name.strip_prefix("PIP_")?, variables.text(name)?)));
+        let all = in_files.chain(in_variables).filter(|(_, value)| !value.trim().is_empty());
+        let option = |key: &str| key.trim_start_matches("--").to_lowercase().replace('_', "-");
+        Ok(Self(all.map(|(key, value)| (option(key), value)).collect()))
     }
-    let has_no_index =
-        ["1", "true", "yes", "on"].contains(&value("no-index").trim().to_lowercase().as_str());
-    lines.extend(has_no_index.then(|| "--no-index".to_owned()));
-    lines
+
+    pub fn has(&self, option: &str) -> bool {
+        self.0.contains_key(option)
+    }
+
+    pub fn is_true(&self, option: &str) -> bool {
+        let value = self.0.get(option).map(|value| value.trim().to_lowercase());
+        value.is_some_and(|it| ["1", "true", "t", "yes", "y", "on"].contains(&it.as_str()))
+    }
+
+    /// The URLs and paths that an option lists. pip passes over a path that is not there.
+    pub fn places(&self, option: &str) -> Result<Vec<Place>> {
+        let words = self.0.get(option).into_iter().flat_map(|value| value.split_whitespace());
+        let places = words.map(|word| Place::parse(word, ".".as_ref()));
+        let present =
+            places.filter_ok(|place| !matches!(place, Place::File(path) if !path.exists()));
+        present.try_collect().map_err(|why| Error::usage(format!("pip's {option} is {why}")))
+    }
+
+    pub(super) fn repositories(&self) -> Result<Vec<Repository>> {
+        let options = [
+            ("extra-index-url", RepositoryKind::Index),
+            ("index-url", RepositoryKind::DefaultIndex),
+            ("find-links", RepositoryKind::Links),
+        ];
+        let of_option = |(option, kind)| {
+            Ok(self.places(option)?.into_iter().map(move |place| Repository::new(kind, place)))
+        };
+        options.into_iter().map(of_option).flatten_ok().collect()
+    }
+}
+
+/// As Python's `configparser` reads it: with values that go on in indented lines, and no escapes.
+fn parse(file: &Path) -> Result<Ini> {
+    let options = ParseOption {
+        enabled_quote: false,
+        enabled_escape: false,
+        enabled_indented_mutiline_value: true,
+        ..ParseOption::default()
+    };
+    Ini::load_from_str_opt(&Source::Live.read_text(file).at(file)?, options)
+        .map_err(|why| Error::invalid(file, format!("line {}: {}", why.line, why.msg)))
 }
 
 /// The weakest first.
-fn files(variables: &Variables, prefix: &Path) -> impl Iterator<Item = PathBuf> {
+fn files(variables: &Variables, prefix: Option<&Path>) -> Vec<PathBuf> {
+    let named = variables.path("PIP_CONFIG_FILE");
+    if named == Some("/dev/null".as_ref()) {
+        return Vec::new();
+    }
     let under = |name, rest| variables.path(name).map(|folder| folder.join(rest));
-    let all = [
-        Some("/etc/xdg/pip/pip.conf".into()),
-        Some("/etc/pip.conf".into()),
+    let mut shared = variables.paths("XDG_CONFIG_DIRS");
+    if shared.is_empty() {
+        shared.push("/etc/xdg".into());
+    }
+    let global = shared.iter().map(|it| it.join("pip/pip.conf")).chain(["/etc/pip.conf".into()]);
+    let user = [
         under("HOME", ".pip/pip.conf"),
         under("XDG_CONFIG_HOME", "pip/pip.conf").or(under("HOME", ".config/pip/pip.conf")),
-        Some(prefix.join("pip.conf")),
-        variables.path("PIP_CONFIG_FILE").map(Path::to_owned),
     ];
-    all.into_iter().flatten()
+    // A file that is named takes the place of the user's.
+    let user = user.into_iter().flatten().filter(|_| !named.is_some_and(Path::exists));
+    let all = global.chain(user).chain(prefix.map(|it| it.join("pip.conf")));
+    all.chain(named.map(Path::to_owned)).filter(|file| file.is_file()).collect()
+}
+
+impl std::fmt::Debug for PipSettings {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_list().entries(self.0.keys()).finish()
+    }
 }

@@ -6,20 +6,20 @@ use std::sync::LazyLock;
 
 use itertools::Itertools;
 use pep440_rs::VersionSpecifiers;
-use percent_encoding::percent_decode_str;
 use regex_lite::{Captures, Regex};
 use serde::Deserialize;
-use url::Url;
 
 use super::pins::Pins;
+use super::selection::Selection;
 use super::target::InstallTarget;
+use super::uv_lock::NO_HASH;
 use super::wheel_name::WheelName;
+use super::workspace::parse_toml;
 use crate::inspect::{PackageId, normalise};
 use crate::python::Packages;
-use crate::source::paths;
 use crate::summaries::{Place, WheelFile};
 use crate::version::Version;
-use crate::words::{line_at, list};
+use crate::words::list;
 
 /// The part of a marker that only a lock may have, and that the marker parser does not know.
 static MEMBERSHIP: LazyLock<Regex> = LazyLock::new(|| {
@@ -27,7 +27,8 @@ static MEMBERSHIP: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the pattern is valid")
 });
 
-#[derive(Debug, Deserialize)]
+/// It has no `Debug`, since its URLs may hold secrets.
+#[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Pylock {
     lock_version: String,
@@ -43,7 +44,7 @@ pub struct Pylock {
     packages: Vec<Package>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Deserialize)]
 struct Package {
     name: String,
     version: Option<String>,
@@ -55,7 +56,7 @@ struct Package {
     sdist: Option<File>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Deserialize)]
 struct File {
     name: Option<String>,
     url: Option<String>,
@@ -63,17 +64,6 @@ struct File {
     size: Option<u64>,
     #[serde(default)]
     hashes: BTreeMap<String, String>,
-}
-
-/// The optional parts of a project or a lock that are to be installed.
-#[derive(Debug, Clone, Default, clap::Args)]
-pub struct Selection {
-    /// Install this extra too
-    #[arg(long, value_name = "EXTRA", value_delimiter = ',')]
-    pub extra: Vec<String>,
-    /// Install this dependency group too
-    #[arg(long, value_name = "GROUP", value_delimiter = ',')]
-    pub group: Vec<String>,
 }
 
 /// A package that installing a lock would bring.
@@ -101,27 +91,37 @@ pub enum Choice {
 impl Locked {
     /// Whether an installer would leave what is there. A file that was named is always installed.
     pub fn is_met_in(&self, installed: &Packages) -> bool {
-        let version = |text: &str| text.parse::<pep440_rs::Version>().ok();
         !matches!(self.choice, Choice::Wheel { is_published: false, .. })
-            && installed
-                .get(&self.id.name)
-                .is_some_and(|it| version(&it.version) == version(self.id.release()))
+            && self.id.version.is_some()
+            && self.has_version_in(installed)
+    }
+
+    /// Any version counts for a folder or a repository whose own is not known.
+    pub fn has_version_in(&self, installed: &Packages) -> bool {
+        let parse = |text: &str| text.parse::<pep440_rs::Version>().ok();
+        let is_same =
+            |version: &str| self.id.version.as_ref().is_none_or(|own| parse(own) == parse(version));
+        installed.get(&self.id.name).is_some_and(|it| is_same(&it.version))
     }
 }
 
 impl Pylock {
-    /// An error holds none of the text, which may have a login in it.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let lock: Self = toml::from_str(text).map_err(|error: toml::de::Error| {
-            let line = error.span().map_or(1, |span| line_at(text, span.start));
-            format!("line {line}: {}", error.message())
-        })?;
+        let lock: Self = parse_toml(text)?;
         match lock.lock_version.split('.').next() {
             Some("1") => Ok(lock),
             _ => Err(format!(
                 "a lock of version {}, and this release reads version 1",
                 lock.lock_version
             )),
+        }
+    }
+
+    pub(super) fn forget_placeholder_hashes(&mut self) {
+        for Package { wheels, archive, .. } in &mut self.packages {
+            for file in wheels.iter_mut().chain(archive) {
+                file.hashes.retain(|_, hash| hash != NO_HASH);
+            }
         }
     }
 
@@ -255,25 +255,11 @@ impl File {
         let place = match (&self.path, &self.url) {
             (Some(path), _) => Place::File(folder.join(path)),
             (None, Some(url)) => {
-                match Url::parse(url).map_err(|why| format!("a bad URL: {why}"))? {
-                    url if ["http", "https"].contains(&url.scheme()) => Place::Url(url),
-                    url => Place::File(
-                        url.to_file_path()
-                            .ok()
-                            .filter(|_| url.scheme() == "file")
-                            .ok_or("a URL that is not http, https or file")?,
-                    ),
-                }
+                Place::of_url(url.parse().map_err(|why| format!("a bad URL: {why}"))?)?
             }
             (None, None) => return Err("a file has neither a URL nor a path".into()),
         };
-        let name = self.name.clone().unwrap_or_else(|| match &place {
-            Place::File(path) => paths::file_name(path).into_owned(),
-            Place::Url(url) => {
-                let last = url.path().rsplit('/').next().unwrap_or_default();
-                percent_decode_str(last).decode_utf8_lossy().into_owned()
-            }
-        });
+        let name = self.name.clone().unwrap_or_else(|| place.file_name());
         let sha256 = self.hashes.get("sha256").map(|hex| hex.parse()).transpose()?;
         Ok(WheelFile { name, place, sha256, size: self.size })
     }

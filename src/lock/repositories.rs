@@ -3,22 +3,26 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use itertools::Itertools;
 use rayon::prelude::*;
-use url::Url;
 
 use super::index_page::{self, ListedFile};
-use super::listing::{Listing, Repository, RepositoryKind};
+use super::listing::Listing;
+use super::repository::{Repository, RepositoryKind};
 use super::target::InstallTarget;
 use crate::error::{AtPath, Error, Result};
+use crate::safe_url::SafeUrl;
 use crate::source::Source;
-use crate::source::remote::{Page, without_secrets};
+use crate::source::remote::Page;
 use crate::summaries::{Cache, Network, Place, Sha256, Shelf, Stocked, WheelFile};
 
 #[derive(Debug)]
 pub struct Repositories<'a> {
     pub common: Vec<Repository>,
     /// The further index from which a package came, by the package's name.
-    pub own: BTreeMap<String, Url>,
+    pub own: BTreeMap<String, Repository>,
+    /// The only index from which a package may come, by the package's name.
+    pub tied: BTreeMap<String, Repository>,
     pub target: &'a InstallTarget,
     pub cache: &'a Cache,
     /// Without one, only this machine's folders and the `stock` have releases.
@@ -27,15 +31,14 @@ pub struct Repositories<'a> {
 }
 
 impl Repositories<'_> {
-    /// With why each repository that gave no answer did not.
-    pub fn list(&self, name: &str) -> (Listing, Vec<Error>) {
-        let own = self
-            .own
-            .get(name)
-            .map(|url| Repository { url: url.clone(), kind: RepositoryKind::NamedIndex });
-        let own =
-            own.filter(|own| self.common.iter().all(|it| folder(&it.url) != folder(&own.url)));
-        let all: Vec<_> = self.common.iter().chain(&own).collect();
+    /// With why each repository that gave no answer did not. It is an error if none answers.
+    pub fn list(&self, name: &str) -> Result<(Listing, Vec<Error>)> {
+        let is_new =
+            |own: &&Repository| !self.common.iter().any(|it| it.place.is_same_as(&own.place));
+        let all = match self.tied.get(name) {
+            Some(tied) => vec![tied],
+            None => self.common.iter().chain(self.own.get(name).filter(is_new)).collect_vec(),
+        };
         let answers: Vec<_> =
             all.par_iter().map(|repository| self.files(repository, name)).collect();
         let (mut listing, mut failures) = (Listing::default(), Vec::new());
@@ -45,10 +48,13 @@ impl Repositories<'_> {
                 Err(failure) => failures.push(failure),
             }
         }
+        if !all.is_empty() && failures.len() == all.len() {
+            return Err(failures.swap_remove(0));
+        }
         if self.network.is_none() {
             self.keep_to_stock(name, &mut listing);
         }
-        (listing, failures)
+        Ok((listing, failures))
     }
 
     fn keep_to_stock(&self, name: &str, listing: &mut Listing) {
@@ -68,50 +74,48 @@ impl Repositories<'_> {
     }
 
     fn files(&self, repository: &Repository, name: &str) -> Result<Vec<ListedFile>> {
-        let base = &repository.url;
-        let url = match repository.kind {
-            RepositoryKind::Links => base.clone(),
-            _ => folder(base).join(&format!("{name}/")).map_err(|why| Error::invalid(name, why))?,
-        };
-        let page = match url.to_file_path().ok().filter(|_| url.scheme() == "file") {
-            Some(path) if path.is_file() => Some(read_page(&path, &url)?),
-            Some(path) if path.join("index.html").is_file() => {
-                Some(read_page(&path.join("index.html"), &folder(&url))?)
-            }
-            Some(path) if path.is_dir() => return Ok(index_page::files_in(&path)),
+        match &repository.place {
+            Place::File(path) if repository.is_flat() => local_files(path),
+            Place::File(folder) if folder.join(name).exists() => local_files(&folder.join(name)),
             // uv also takes a plain folder of wheels as an index.
-            Some(path) => return Ok(index_page::files_in(path.parent().unwrap_or(&path))),
-            None => self.remote_page(&url)?,
-        };
-        let files = page.iter().map(index_page::files_on).next().unwrap_or(Ok(Vec::new()));
-        files.map_err(|why| {
-            Error::invalid(without_secrets(url.as_str()), format!("not an index's page: {why}"))
-        })
-    }
-
-    fn remote_page(&self, url: &Url) -> Result<Option<Page>> {
-        let key = Sha256::of_text(&without_secrets(url.as_str()));
-        let Some(network) = self.network else {
-            return Ok(self
-                .cache
-                .read(Shelf::Pages, key)
-                .and_then(|bytes| postcard::from_bytes(&bytes).ok()));
-        };
-        let page = network.client()?.page(url, index_page::KINDS)?;
-        if let Some(bytes) = page.as_ref().and_then(|page| postcard::to_stdvec(page).ok()) {
-            self.cache.keep(Shelf::Pages, key, &bytes);
+            Place::File(folder) => Ok(index_page::files_in(folder)),
+            Place::Url(url) if repository.is_flat() => self.remote_files(url, repository),
+            Place::Url(url) => {
+                let page = url.as_folder().join(&format!("{name}/"));
+                self.remote_files(&page.map_err(|why| Error::invalid(name, why))?, repository)
+            }
         }
-        Ok(page)
+    }
+
+    fn remote_files(&self, url: &SafeUrl, repository: &Repository) -> Result<Vec<ListedFile>> {
+        let key = Sha256::of_text(&url.to_string());
+        let Some(network) = self.network else {
+            let cached = self.cache.read(Shelf::Listings, key);
+            return Ok(cached.and_then(|it| postcard::from_bytes(&it).ok()).unwrap_or_default());
+        };
+        let absent = repository.statuses_for_absent();
+        let Some(page) = network.client()?.page(url, index_page::KINDS, &absent)? else {
+            return Ok(Vec::new());
+        };
+        let files = files_on(&page)?;
+        // The page itself is not cached, since its links may be signed.
+        if let Ok(bytes) = postcard::to_stdvec(&files) {
+            self.cache.keep(Shelf::Listings, key, &bytes);
+        }
+        Ok(files)
     }
 }
 
-fn read_page(path: &Path, url: &Url) -> Result<Page> {
-    Ok(Page { url: url.to_string(), text: Source::Live.read_text(path).at(path)? })
+/// `path` is a page, a folder that has one, or a folder of wheels.
+fn local_files(path: &Path) -> Result<Vec<ListedFile>> {
+    let page = if path.is_file() { path.to_owned() } else { path.join("index.html") };
+    match Place::File(page.clone()).to_url().filter(|_| page.is_file()) {
+        Some(url) => files_on(&Page { url, text: Source::Live.read_text(&page).at(&page)? }),
+        None => Ok(index_page::files_in(path)),
+    }
 }
 
-/// With the slash at its end without which a link would replace its last part.
-fn folder(url: &Url) -> Url {
-    let mut folder = url.clone();
-    folder.set_path(&format!("{}/", url.path().trim_end_matches('/')));
-    folder
+fn files_on(page: &Page) -> Result<Vec<ListedFile>> {
+    index_page::files_on(page)
+        .map_err(|why| Error::invalid(page.url.to_string(), format!("not an index's page: {why}")))
 }

@@ -13,6 +13,10 @@ pub fn for_driver(driver: Version) -> Option<&'static Toolkit> {
     TOOLKITS.toolkits.iter().rfind(|toolkit| toolkit.driver.major() <= driver.major())
 }
 
+pub fn newest() -> Option<&'static Toolkit> {
+    TOOLKITS.toolkits.last()
+}
+
 pub fn is_newer_than_table(driver: Version) -> bool {
     TOOLKITS.toolkits.iter().all(|toolkit| toolkit.driver.major() < driver.major())
 }

@@ -79,6 +79,9 @@ pub struct LockEntry {
     pub extras: Vec<String>,
     #[serde(default)]
     pub groups: Vec<String>,
+    /// Whether a `uv.lock` is taken at its word, even if its project has changed.
+    #[serde(default)]
+    pub frozen: bool,
     /// The base system, as a folder or as a saved image.
     pub root: Option<PathBuf>,
     pub image: Option<PathBuf>,

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use serde::Deserialize;
 
 use crate::inspect::Inspector;
-use crate::source::remote::without_secrets;
+use crate::safe_url::redact;
 use crate::source::{Source, paths};
 
 /// A package that conda installed, which need not be one of Python's.
@@ -70,7 +70,7 @@ pub fn read(inspector: &Inspector, prefix: &Path) -> Vec<CondaPackage> {
 
 /// Some managers record the platform's folder too, and a private channel's URL has `/t/TOKEN`.
 fn plain_channel(channel: &str, subdir: &str) -> String {
-    let channel = without_secrets(channel.trim_end_matches('/'));
+    let channel = redact(channel.trim_end_matches('/'));
     let channel = channel.strip_suffix(&format!("/{subdir}")).unwrap_or(&channel);
     match channel.split_once("/t/") {
         Some((server, rest)) => [server].into_iter().chain(rest.split('/').skip(1)).join("/"),

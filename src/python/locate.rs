@@ -45,8 +45,8 @@ pub struct Installation {
     pub is_program: bool,
     /// A folder of packages that belongs to no interpreter.
     pub bare_site: Option<PathBuf>,
-    /// The text of its project's `pyproject.toml`, if that is not among the system's files.
-    pub project: Option<Vec<u8>>,
+    /// The text of each `pyproject.toml` of its project, if those are not among the system's files.
+    pub project: Option<Vec<Vec<u8>>>,
 }
 
 /// An installation's `bin/python`.

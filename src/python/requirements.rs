@@ -59,6 +59,11 @@ impl Markers {
 
     /// `None` for a marker that is not valid.
     pub fn holds(&self, marker: &str) -> Option<bool> {
+        self.holds_with(marker, &[])
+    }
+
+    /// As [`Self::holds`], when these extras are asked for.
+    pub fn holds_with(&self, marker: &str, extras: &[ExtraName]) -> Option<bool> {
         let step = |depth: &mut i32, c| {
             *depth += i32::from(c == '(') - i32::from(c == ')');
             Some(*depth)
@@ -67,7 +72,7 @@ impl Markers {
             && !trips_the_parser(marker)
             && marker.chars().scan(0, step).all(|depth| depth < 64);
         let parsed = is_sane.then(|| marker.parse::<pep508_rs::MarkerTree>().ok())??;
-        Some(parsed.evaluate_optional_environment(self.0.as_ref(), &[]))
+        Some(parsed.evaluate_optional_environment(self.0.as_ref(), extras))
     }
 
     /// Reads a line as if its extra had been asked for, and gives that extra's name too.

@@ -12,8 +12,8 @@ use crate::findings::Step;
 use crate::inspect::name_in;
 use crate::lock::Release;
 use crate::python::requirements::Requirement;
+use crate::safe_url::SafeUrl;
 use crate::source::Variables;
-use crate::source::remote::without_secrets;
 use crate::world::Change;
 
 #[derive(Debug, Clone, Default)]
@@ -29,8 +29,10 @@ pub struct Draft {
 #[derive(Debug, Clone)]
 pub struct Wanted {
     pub requirement: String,
+    /// The URL in which `requirement` ends, with the secrets that that leaves out.
+    pub url: Option<SafeUrl>,
     /// One that an installer has to be told of.
-    pub index: Option<String>,
+    pub index: Option<SafeUrl>,
     pub reason: Reason,
 }
 
@@ -62,9 +64,12 @@ impl Draft {
         self.wanted.retain(|name, wanted| name == "torch" || still_holds(&wanted.reason));
         self.variables.retain(|(_, reason)| still_holds(reason));
         let installed = stack.installed_version(&release.name);
-        let index = release.named_index().map(|url| url.to_string());
-        let requirement = release.requirement(installed.as_ref());
-        self.require(Wanted { requirement, index, reason });
+        let url = release.needed_url(installed.as_ref());
+        let requirement = match &url {
+            Some(url) => format!("{} @ {url}", release.name),
+            None => format!("{}=={}", release.name, release.version),
+        };
+        self.require(Wanted { requirement, url, index: release.named_index(), reason });
     }
 
     /// Takes in a step of a finding's fix, if it is one whose effect can be worked out.
@@ -77,7 +82,7 @@ impl Draft {
             }
             Step::Install(install) => install.packages.iter().for_each(|line| {
                 let (requirement, index) = (line.clone(), install.index_url.clone());
-                self.require(Wanted { requirement, index, reason: reason.clone() });
+                self.require(Wanted { requirement, url: None, index, reason: reason.clone() });
             }),
             Step::Uninstall { packages } => self.removed.extend(packages.iter().map(with_reason)),
             Step::SetVariable { .. } | Step::PrependPath { .. } => {
@@ -86,6 +91,10 @@ impl Draft {
             _ => return None,
         }
         Some(())
+    }
+
+    pub fn urls(&self) -> Vec<SafeUrl> {
+        self.wanted.values().filter_map(|wanted| wanted.url.clone()).collect()
     }
 
     pub fn moves_torch(&self) -> bool {
@@ -122,8 +131,7 @@ impl Draft {
         let is_new = |(name, it): &(&String, &Wanted)| {
             earlier.wanted.get(*name).is_none_or(|old| old.requirement != it.requirement)
         };
-        let wanted =
-            self.wanted.iter().filter(is_new).map(|(_, it)| without_secrets(&it.requirement));
+        let wanted = self.wanted.iter().filter(is_new).map(|(_, it)| it.requirement.clone());
         let removed = self.removed.keys().filter(|it| !earlier.removed.contains_key(*it));
         let rewritten = self.rewritten.keys().filter(|it| !earlier.rewritten.contains_key(*it));
         let variables = (self.variables.len() > earlier.variables.len())

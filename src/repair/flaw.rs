@@ -3,8 +3,10 @@
 use std::rc::Rc;
 
 use super::stack::Stack;
+use crate::checks::environment::torch_abi::Mismatch;
 use crate::checks::{Judgement, Problem, severity};
 use crate::findings::{Cause, Code, Severity};
+use crate::loader::Rule;
 
 /// One package's part in a problem that is no mere note, and is not waived.
 #[derive(Debug, Clone)]
@@ -65,6 +67,26 @@ impl Flaw {
         match &*self.part {
             Problem::UnmetRequirement(faults) => faults[0].requirement.name == "torch",
             part => matches!(part, Problem::TorchMismatch(_)),
+        }
+    }
+
+    /// Whether only another torch can mend it.
+    pub(super) fn is_fault_of_torch(&self) -> bool {
+        match &*self.part {
+            Problem::TorchMismatch(faults) => {
+                matches!(faults[0].kind, Mismatch::AnyTorch | Mismatch::CudaTorch)
+            }
+            Problem::TorchWithoutCuda(_) => true,
+            Problem::OldDriver(_) | Problem::NoGpuCode(_) | Problem::MissingDriverSymbols(_) => {
+                self.package() == Some("torch")
+            }
+            // Unless a variable or a package brings an old library in, it is the system's own.
+            Problem::MissingVersion(faults) => {
+                self.package() == Some("torch")
+                    && faults[0].found_through != Rule::LibraryPath
+                    && faults[0].also_touches.is_empty()
+            }
+            _ => false,
         }
     }
 

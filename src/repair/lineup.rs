@@ -12,7 +12,7 @@ use super::obstacle::Obstacle;
 use super::screen::{Exports, Screen, Torch};
 use crate::checks::Problem;
 use crate::error::Result;
-use crate::lock::{Release, RepositoryKind};
+use crate::lock::Release;
 use crate::plan::torch::Candidate;
 use crate::torch::fit::Fit;
 
@@ -83,14 +83,20 @@ impl Screen<'_> {
         let (listing, known) =
             (self.market.listing("torch")?, Candidate::all(self.survey).collect_vec());
         let releases = self.others_despite_holds("torch")?.unwrap_or_default();
+        // Whoever has the CPU build chose it, unless its lack of CUDA is the fault.
+        let keeps_to_cpu = self
+            .stack
+            .installed_version("torch")
+            .is_some_and(|it| it.to_string().ends_with("+cpu"))
+            && !flaw.is_fault_of_torch();
         let mut ranked = Vec::new();
         for release in releases.into_iter().rev() {
             // A private build need not export what the public one of its version does.
-            let is_official = release.repository.kind != RepositoryKind::Links;
+            let is_official = !release.repository.is_flat();
             let version = release.version.to_string();
             let candidate = known.iter().find(|it| it.version() == version).filter(|_| is_official);
             if candidate.is_some_and(|it| !it.can_run() || !has_wanted_cuda(flaw, it))
-                || version.ends_with("+cpu")
+                || (version.ends_with("+cpu") && !keeps_to_cpu)
             {
                 continue;
             }

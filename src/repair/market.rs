@@ -11,18 +11,15 @@ use rayon::prelude::*;
 
 use crate::error::Result;
 use crate::inspect::{Preview, Summary};
-use crate::lock::{
-    Additions, Choice, Listing, Locked, Release, Repositories, Resolver, Unsolvable,
-};
+use crate::lock::uv::Failure;
+use crate::lock::{Additions, Choice, Listing, Locked, Release, Repositories, Resolver};
 use crate::summaries::{self, WheelFile};
 
 /// It remembers each answer, since many drafts ask the same.
 #[derive(Debug)]
 pub struct Market<'a> {
     repositories: Repositories<'a>,
-    resolver: Resolver<'a>,
-    /// What every call of uv gets, so that it searches the user's own indexes.
-    settings: Additions,
+    resolver: &'a Resolver<'a>,
     subject: &'a Path,
     listings: RefCell<BTreeMap<String, Rc<Listing>>>,
     previews: RefCell<BTreeMap<String, Option<Rc<Preview>>>>,
@@ -34,12 +31,11 @@ pub struct Market<'a> {
 impl<'a> Market<'a> {
     pub fn new(
         repositories: Repositories<'a>,
-        resolver: Resolver<'a>,
-        settings: Additions,
+        resolver: &'a Resolver<'a>,
         subject: &'a Path,
     ) -> Self {
         let (listings, previews, summaries, gaps) = <_>::default();
-        Self { repositories, resolver, settings, subject, listings, previews, summaries, gaps }
+        Self { repositories, resolver, subject, listings, previews, summaries, gaps }
     }
 
     pub fn is_offline(&self) -> bool {
@@ -62,10 +58,8 @@ impl<'a> Market<'a> {
         let repositories = &self.repositories;
         let answers: Vec<_> =
             new.collect_vec().into_par_iter().map(|name| (name, repositories.list(name))).collect();
-        for (name, (listing, mut failures)) in answers {
-            if listing.releases.is_empty() && !failures.is_empty() {
-                return Err(failures.swap_remove(0));
-            }
+        for (name, answer) in answers {
+            let (listing, failures) = answer?;
             self.gaps
                 .borrow_mut()
                 .extend(failures.iter().map(|why| format!("the releases at {why}")));
@@ -104,13 +98,16 @@ impl<'a> Market<'a> {
         Ok(wheels.iter().map(|wheel| Arc::clone(&known[&key(wheel)])).collect())
     }
 
-    pub(super) fn resolve(
-        &self,
-        mut additions: Additions,
-    ) -> Result<Result<Vec<Locked>, Unsolvable>> {
-        additions.wanted.splice(..0, self.settings.wanted.iter().cloned());
-        additions.arguments.extend(self.settings.arguments.iter().cloned());
-        let mut resolved = self.resolver.add(&additions, self.subject)?;
+    pub(super) fn resolve(&self, mut additions: Additions) -> Result<Result<Vec<Locked>, Failure>> {
+        let mut sources = self.resolver.sources.pass_over_refusals();
+        match self.is_offline() {
+            true => sources = sources.without_indexes(),
+            false => additions.tied = self.repositories.tied.clone(),
+        }
+        let mut resolved = match self.resolver.add(&additions, &sources, self.subject)? {
+            Err(failure) if !failure.is_unsolvable() => return Err(failure.about(self.subject)),
+            other => other,
+        };
         // Offline, uv knows a wheel of the stock only by its stand-in.
         for locked in
             resolved.iter_mut().flatten().filter(|locked| self.resolver.is_stand_in(locked))
@@ -128,5 +125,5 @@ impl<'a> Market<'a> {
 
 /// Two pages of links may each have a wheel of one name.
 fn key(wheel: &WheelFile) -> String {
-    wheel.sha256.map_or_else(|| format!("{:?}", wheel.place), |hash| hash.to_string())
+    wheel.sha256.map_or_else(|| wheel.place.to_string(), |hash| hash.to_string())
 }

@@ -12,12 +12,10 @@ use super::obstacle::Obstacle;
 use super::screen::Screen;
 use super::trial::Trial;
 use crate::checks::Problem;
-use crate::checks::environment::torch_abi::Mismatch;
 use crate::checks::missing_library::Requester;
 use crate::error::Result;
 use crate::findings::{Install, Step};
 use crate::inspect::name_in;
-use crate::loader::Rule;
 use crate::matrix::{CompilerTool, libraries};
 use crate::plan;
 use crate::python::requirements::Requirement;
@@ -48,7 +46,7 @@ impl Screen<'_> {
         obstacles: &mut Vec<Obstacle>,
     ) -> Result<Vec<Proposal>> {
         let mut all = Vec::new();
-        let is_torchs = is_fault_of_torch(flaw);
+        let is_torchs = flaw.is_fault_of_torch();
         if !flaw.is_misfit() {
             all.extend(self.own_fixes(flaw));
             all.extend(
@@ -232,26 +230,6 @@ impl Screen<'_> {
 impl Proposal {
     fn moves_same(&self, other: &Self) -> bool {
         matches!((self, other), (Self::Move(own, _), Self::Move(other, _)) if own == other)
-    }
-}
-
-/// Whether only another torch can mend it.
-fn is_fault_of_torch(flaw: &Flaw) -> bool {
-    match &*flaw.part {
-        Problem::TorchMismatch(faults) => {
-            matches!(faults[0].kind, Mismatch::AnyTorch | Mismatch::CudaTorch)
-        }
-        Problem::TorchWithoutCuda(_) => true,
-        Problem::OldDriver(_) | Problem::NoGpuCode(_) | Problem::MissingDriverSymbols(_) => {
-            flaw.package() == Some("torch")
-        }
-        // Unless a variable or a package brings an old library in, it is the system's own.
-        Problem::MissingVersion(faults) => {
-            flaw.package() == Some("torch")
-                && faults[0].found_through != Rule::LibraryPath
-                && faults[0].also_touches.is_empty()
-        }
-        _ => false,
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::draft::{Draft, Reason};
+use super::market::Market;
 use super::screen::Screen;
 use super::stack::Stack;
 use crate::error::{Error, Result};
@@ -31,6 +32,24 @@ pub struct Arrival {
     pub id: PackageId,
     pub summary: Arc<Summary>,
     pub size: Option<u64>,
+    /// Whether its wheel is on this machine.
+    pub is_local: bool,
+}
+
+impl Arrival {
+    pub(super) fn of_wheels(
+        wheels: Vec<(PackageId, WheelFile)>,
+        market: &Market,
+    ) -> Result<Vec<Self>> {
+        let summaries = market.summaries(&wheels.iter().map(|(_, file)| file).collect_vec())?;
+        let arrival = |((id, file), summary): ((_, WheelFile), _)| Self {
+            id,
+            summary,
+            size: file.size,
+            is_local: file.is_local(),
+        };
+        Ok(wheels.into_iter().zip(summaries).map(arrival).collect())
+    }
 }
 
 /// What a draft is resolved under. Each is tried only if the one before has no solution.
@@ -83,14 +102,7 @@ impl Screen<'_> {
                 }
             }
         }
-        let summaries =
-            self.market.summaries(&wheels.iter().map(|(_, file)| file).collect_vec())?;
-        let arrivals = wheels.into_iter().zip(summaries).map(|((id, file), summary)| Arrival {
-            id,
-            summary,
-            size: file.size,
-        });
-        resolution.arrivals = arrivals.collect();
+        resolution.arrivals = Arrival::of_wheels(wheels, self.market)?;
         resolution.rewrites = resolution.arrivals.split_off(arriving);
 
         let new = resolution.arrivals.iter().map(|it| &*it.summary).collect_vec();
@@ -103,7 +115,10 @@ impl Screen<'_> {
         let is_staying = |name: &str| resolution.removals.iter().all(|(id, _)| id.name != name);
         for name in draft.removed.keys() {
             let requirers = stack.markers.requirements_on(name, packages);
-            if let Some((by, _)) = requirers.iter().find(|(by, _)| is_staying(&by.name)) {
+            if let Some((by, _)) = requirers
+                .iter()
+                .find(|(by, _)| is_staying(&by.name) && !stack.members.contains(&by.name))
+            {
                 return Ok(Err(format!("{} requires {name}", by.id())));
             }
         }
@@ -180,10 +195,6 @@ impl Screen<'_> {
             .filter(|it| terms == Terms::Strict && !draft.wanted.contains_key(&it.name));
         let installed = environment.packages.iter().map(|package| package.id());
         let names = drawn_in.iter().cloned().chain(unsynced.iter().map(|it| it.name.clone()));
-        let indexes = draft.wanted.values().filter_map(|it| it.index.as_ref()).unique();
-        let indexes = indexes.map(|url| format!("--index={url}")).collect_vec();
-        let strategy =
-            (!indexes.is_empty()).then(|| "--index-strategy=unsafe-best-match".to_owned());
         Ok(Additions {
             wanted: names.chain(draft.wanted.values().map(|it| it.requirement.clone())).collect(),
             constraints: held.into_iter().chain(pins.map(Requirement::to_string)).collect(),
@@ -193,7 +204,11 @@ impl Screen<'_> {
                 .chain(installed)
                 .unique_by(|it| it.name.clone())
                 .collect(),
-            arguments: indexes.into_iter().chain(strategy).collect(),
+            urls: draft.urls(),
+            indexes: draft.wanted.values().filter_map(|it| it.index.clone()).unique().collect(),
+            // The plan names each release, so an installer takes no newer one that it would have to build.
+            wheels_only: true,
+            ..Additions::default()
         })
     }
 }
@@ -213,7 +228,9 @@ impl Stack<'_> {
             })
         });
         let is_outside = |name: &String| {
-            resolved.iter().all(|it| it.id.name != *name) && !draft.removed.contains_key(name)
+            resolved.iter().all(|it| it.id.name != *name)
+                && !draft.removed.contains_key(name)
+                && !self.members.contains(name)
         };
         broken.map(|(package, _)| package.name.clone()).filter(is_outside).collect()
     }

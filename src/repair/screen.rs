@@ -85,7 +85,7 @@ impl Screen<'_> {
         let is_other = |it: &&&Release| {
             (takes_prereleases || !it.version.any_prerelease())
                 && (Some(&it.version) != current.as_ref()
-                    || (it.is_ambiguous && it.repository.kind == RepositoryKind::Links))
+                    || (it.is_ambiguous && it.repository.is_flat()))
         };
         let others = trusted.iter().filter(is_other).map(|it| (*it).clone()).collect();
         Ok((!trusted.is_empty() || listing.releases.is_empty()).then_some(others))

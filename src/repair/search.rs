@@ -29,6 +29,7 @@ pub struct Outcome {
 struct Search<'a> {
     stack: &'a Stack<'a>,
     market: &'a Market<'a>,
+    rejected: &'a [(String, String)],
     trials: Cell<usize>,
     tried: RefCell<HashSet<String>>,
 }
@@ -43,8 +44,15 @@ struct Pass {
     given_up: Vec<(Key, Vec<Obstacle>)>,
 }
 
-pub fn search(stack: &Stack, market: &Market, start: Trial) -> Result<Outcome> {
-    let search = Search { stack, market, trials: Cell::new(0), tried: RefCell::default() };
+/// `rejected` holds the [decisions](Trial::decisions) of plans that turned out not to hold, each with why.
+pub fn search(
+    stack: &Stack,
+    market: &Market,
+    start: Trial,
+    rejected: &[(String, String)],
+) -> Result<Outcome> {
+    let search =
+        Search { stack, market, rejected, trials: Cell::new(0), tried: RefCell::default() };
     let mut pass = search.mend_all(&start, None)?;
     if let Some(better) = search.reconsider_torch(&start, &pass)? {
         pass = better;
@@ -157,6 +165,10 @@ impl Search<'_> {
     ) -> Result<Result<Trial, Obstacle>> {
         let attempt = draft.news_since(&from.draft);
         tracing::debug!(code = %flaw.key.code, package = flaw.package(), attempt, "trying");
+        let decisions = draft.news_since(&Draft::default());
+        if let Some((_, reason)) = self.rejected.iter().find(|(known, _)| *known == decisions) {
+            return Ok(Err(Obstacle::Unsolvable { attempt, reason: reason.clone() }));
+        }
         let mut trial = match screen.resolve(&draft)? {
             Ok(resolution) => Trial::run(self.stack, draft, resolution)?,
             Err(reason) => return Ok(Err(Obstacle::Unsolvable { attempt, reason })),

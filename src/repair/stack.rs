@@ -21,6 +21,8 @@ pub struct Stack<'a> {
     pub markers: Markers,
     /// The requirements in the user's own file, if there is one.
     pub declared: Option<Vec<Requirement>>,
+    /// The project's own packages. What they require is `declared`, whatever their metadata says.
+    pub members: BTreeSet<String>,
     /// The releases in a project's lock that are not the installed ones. Any change installs them.
     pub unsynced: Vec<PackageId>,
     /// Whether a package that nothing requires any more is sure to be removed, as by `uv sync`.

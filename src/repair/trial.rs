@@ -29,6 +29,16 @@ impl Trial {
         Self { flaws: Flaw::all_in(&judgement, stack), draft, resolution, survey, judgement }
     }
 
+    /// The stack as it is, judged again.
+    pub fn of_stack(stack: &Stack) -> Result<Self> {
+        Self::run(stack, Draft::default(), Resolution::default())
+    }
+
+    /// What it decides, in a few words, by which [`search`](super::search) knows it again.
+    pub fn decisions(&self) -> String {
+        self.draft.news_since(&Draft::default())
+    }
+
     pub(super) fn run(stack: &Stack, draft: Draft, resolution: Resolution) -> Result<Self> {
         let variables = draft.variable_changes(&stack.world.base().variables);
         let (survey, judgement) =
@@ -69,6 +79,7 @@ impl Trial {
                 .map(|it| it.id.pin())
                 .collect(),
             index_url: self.draft.wanted.values().find_map(|wanted| wanted.index.clone()),
+            urls: self.draft.urls(),
             ..Install::default()
         };
         let removed = removals.iter().map(|(id, _)| id.name.clone()).collect_vec();

@@ -6,11 +6,13 @@ use super::compose::Audience;
 use super::shell::{Installer, Shell};
 use super::wording::plan as wording;
 use crate::checks::Problem;
-use crate::findings::{Finding, Fix, PackageChange, Plan, Remaining, Report, Severity, Step};
+use crate::findings::{
+    FileEdit, Finding, Fix, PackageChange, Plan, Remaining, Report, Severity, Step,
+};
 use crate::inspect::PackageId;
 use crate::plan;
-use crate::repair::{Outcome, Reason, Stack, Trial};
-use crate::source::remote::without_secrets;
+use crate::repair::{Outcome, Reason, Resolution, Stack, Trial};
+use crate::source::{Edit, paths};
 use crate::words::some;
 
 /// A plan, with its steps.
@@ -20,16 +22,23 @@ pub struct Proposed {
     pub steps: Vec<Step>,
     /// How the steps are spelled.
     pub shell: Shell,
-    /// Why the steps are known not to do what the plan says.
+    /// What the steps make of the user's files.
+    pub edits: Vec<Edit>,
+    /// The packages that an installer will build, of which only the names are known.
+    pub unbuilt: Vec<String>,
+    /// The releases whose wheels are not on this machine.
+    pub downloads: Vec<String>,
+    /// Why the steps may not be applied.
     pub refusal: Option<String>,
 }
 
 impl Proposed {
-    /// `of_machine` are the findings that no change of packages can alter.
+    /// `steps` lead to the `outcome`. `of_machine` are the findings that no change of packages can alter.
     pub fn new(
         outcome: &Outcome,
+        mut steps: Vec<Step>,
         stack: &Stack,
-        of_machine: Vec<Finding>,
+        of_machine: &[Finding],
         audience: &Audience,
         shell: &Shell,
     ) -> Self {
@@ -50,8 +59,7 @@ impl Proposed {
             errors.partition(|it| unchecked_fix(it, stack).is_some());
         let unchecked = by_hand.iter().filter_map(|it| unchecked_fix(it, stack)).collect_vec();
 
-        let steps = trial.steps().into_iter().map(|step| for_installer(step, trial, shell));
-        let steps = steps.chain(unchecked.iter().flat_map(|fix| fix.steps.clone())).collect_vec();
+        steps.extend(unchecked.iter().flat_map(|fix| fix.steps.clone()));
         let unbuilt = &trial.resolution.unbuilt;
         let unbuilt = (!unbuilt.is_empty())
             .then(|| format!("{} would be built from source", some(unbuilt, 5)));
@@ -69,18 +77,12 @@ impl Proposed {
         };
         let impasses = outcome.impasses.iter().filter(|it| is_unmended(&it.problem));
         let mut conflicts = impasses.map(|it| wording::conflict(it, &trial.survey)).collect_vec();
-        let spell = |steps: &[Step]| {
-            steps
-                .iter()
-                .flat_map(|step| shell.commands(step))
-                .map(|line| without_secrets(&line))
-                .collect()
-        };
+        let spell = |steps: &[Step]| steps.iter().flat_map(|step| shell.commands(step)).collect();
         conflicts
             .iter_mut()
             .flat_map(|it| &mut it.fixes)
             .for_each(|fix| fix.commands = spell(&fix.steps));
-        let remaining = left.into_iter().chain(of_machine).filter(is_open);
+        let remaining = left.into_iter().chain(of_machine.iter().cloned()).filter(is_open);
         let plan = Plan {
             commands: spell(&steps),
             changes: changes(trial, stack),
@@ -97,8 +99,37 @@ impl Proposed {
             conflicts,
             ..Plan::default()
         };
-        Self { plan, steps, shell: shell.clone(), refusal: None }
+        let Resolution { arrivals, rewrites, unbuilt, .. } = &trial.resolution;
+        let remote = arrivals.iter().chain(rewrites).filter(|it| !it.is_local);
+        Self {
+            plan,
+            steps,
+            shell: shell.clone(),
+            edits: Vec::new(),
+            unbuilt: unbuilt.clone(),
+            downloads: remote.map(|it| it.id.to_string()).collect(),
+            refusal: None,
+        }
     }
+
+    pub fn with_edits(mut self, edits: Vec<Edit>) -> Self {
+        let shown =
+            edits.iter().map(|it| FileEdit { path: paths::text(&it.path), diff: it.diff() });
+        self.plan.edits = shown.collect();
+        Self { edits, ..self }
+    }
+
+    /// Marks it as a plan that was not seen to work, and that `--apply` will not run.
+    pub fn refuse(&mut self, reason: &str) {
+        self.plan.verified = false;
+        self.plan.unverified.push(reason.to_owned());
+        self.refusal = Some(reason.to_owned());
+    }
+}
+
+/// The steps that make the trial's world, for this shell's installer.
+pub fn steps_of(trial: &Trial, shell: &Shell) -> Vec<Step> {
+    trial.steps().into_iter().map(|step| for_installer(step, trial, shell)).collect()
 }
 
 /// A finding's best fix, if it is one that works on the system or through conda, where no world can follow.

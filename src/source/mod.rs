@@ -4,6 +4,7 @@
 mod archive;
 mod blob;
 mod confine;
+mod edit;
 mod entry;
 pub mod image;
 mod overlay;
@@ -12,6 +13,7 @@ mod progress;
 pub mod remote;
 mod rights;
 pub mod saving;
+mod scratch;
 mod system;
 pub mod wheel;
 
@@ -22,9 +24,11 @@ use std::{fs, io};
 
 use self::archive::Archive;
 pub use self::blob::Blob;
+pub use self::edit::Edit;
 pub use self::entry::{Entry, FileId, Kind, Metadata};
 pub use self::overlay::Overlay;
 pub use self::progress::Progress;
+pub use self::scratch::Scratch;
 pub use self::system::{System, Variables};
 
 /// The largest file that is read whole. A wheel's `RECORD` reaches a few megabytes.

@@ -15,6 +15,16 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
+/// As [`folder_of`], but `.` for a bare name, so that the folder can be opened.
+pub fn folder_or_dot(path: &Path) -> &Path {
+    path.parent().filter(|folder| *folder != "").unwrap_or(".".as_ref())
+}
+
+/// `./uv.lock` gives `uv.lock`.
+pub fn without_leading_dot(path: &Path) -> PathBuf {
+    path.strip_prefix(".").unwrap_or(path).to_owned()
+}
+
 pub fn text(path: &Path) -> String {
     path.display().to_string()
 }

@@ -94,6 +94,12 @@ impl Variables {
         self.get(name).map(|value| value.to_string_lossy().into_owned())
     }
 
+    /// Whether a variable is set to one of the usual words for yes.
+    pub fn is_true(&self, name: &str) -> bool {
+        let value = self.text(name).unwrap_or_default().to_lowercase();
+        ["1", "true", "t", "yes", "y", "on"].contains(&value.as_str())
+    }
+
     /// The path in a variable; an empty variable counts as unset.
     pub fn path(&self, name: &str) -> Option<&Path> {
         self.get(name).filter(|value| !value.is_empty()).map(Path::new)

@@ -24,21 +24,21 @@ pub struct Cache {
 pub enum Shelf {
     Summaries,
     Previews,
-    /// An index's pages, under the hash of their URLs, for the dates of releases when offline.
-    Pages,
+    /// The files that an index's page lists, under the hash of its URL, for planning offline.
+    Listings,
     /// What is kept of each layer of an image, under its digest.
     Layers,
 }
 
 impl Shelf {
-    const ALL: [Self; 4] = [Self::Summaries, Self::Previews, Self::Pages, Self::Layers];
+    const ALL: [Self; 4] = [Self::Summaries, Self::Previews, Self::Listings, Self::Layers];
 
     /// The name of its folder, without the number of the format.
     fn prefix(self) -> &'static str {
         match self {
             Self::Summaries => "summaries-v",
             Self::Previews => "previews-v",
-            Self::Pages => "pages-v",
+            Self::Listings => "pages-v",
             Self::Layers => "layers-v",
         }
     }

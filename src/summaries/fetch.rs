@@ -1,17 +1,16 @@
 //! Gets each wheel's summary from the nearest place: the cache, the catalogue, or the wheel itself.
 
 use std::cmp::Reverse;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use itertools::Itertools;
 use rayon::prelude::*;
-use url::Url;
+use serde::{Deserialize, Serialize};
 
 use super::bundle::CATALOGUE;
-use super::{Cache, Sha256, Shelf, encoding};
+use super::{Cache, Place, Sha256, Shelf, encoding};
 use crate::error::{AtPath, Error, Result};
 use crate::inspect::Summary;
 use crate::source::remote::{Client, Credentials};
@@ -21,7 +20,7 @@ use crate::words::{agree, some};
 const CONNECTIONS: usize = 8;
 
 /// A wheel, as a lock names it.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct WheelFile {
     pub name: String,
     pub place: Place,
@@ -29,32 +28,38 @@ pub struct WheelFile {
     pub size: Option<u64>,
 }
 
-#[derive(Debug, Clone)]
-pub enum Place {
-    File(PathBuf),
-    Url(Url),
-}
-
 /// How wheels may be downloaded.
 #[derive(Debug)]
 pub struct Network {
     credentials: Credentials,
     /// How long a connection may give nothing.
-    patience: Duration,
+    timeout: Duration,
     /// Made on first use, since reading the system's certificates takes a while.
     client: OnceLock<Client>,
 }
 
+impl WheelFile {
+    /// The hash under which it may be looked up without being read. A file on this machine may have
+    /// been rebuilt since it was locked, so it is hashed each time.
+    pub(super) fn trusted_hash(&self) -> Option<Sha256> {
+        self.sha256.filter(|_| !self.is_local())
+    }
+
+    pub fn is_local(&self) -> bool {
+        matches!(&self.place, Place::File(path) if path.exists())
+    }
+}
+
 impl Network {
-    pub fn new(credentials: Credentials, patience: Duration) -> Self {
-        Self { credentials, patience, client: OnceLock::new() }
+    pub fn new(credentials: Credentials, timeout: Duration) -> Self {
+        Self { credentials, timeout, client: OnceLock::new() }
     }
 
     pub fn client(&self) -> Result<&Client> {
         if let Some(client) = self.client.get() {
             return Ok(client);
         }
-        let client = Client::new(self.credentials.clone(), self.patience)?;
+        let client = Client::new(self.credentials.clone(), self.timeout)?;
         Ok(self.client.get_or_init(|| client))
     }
 }
@@ -69,7 +74,7 @@ pub fn summarise_all(
 ) -> Result<Vec<Arc<Summary>>> {
     let cache = Cache::locate()?;
     let each = wheels.par_iter().with_max_len(1);
-    let mut summaries: Vec<_> = each.map(|wheel| known(&cache, wheel.sha256?)).collect();
+    let mut summaries: Vec<_> = each.map(|wheel| known(&cache, wheel.trusted_hash()?)).collect();
     let wanted =
         wheels.iter().copied().enumerate().filter(|(index, _)| summaries[*index].is_none());
     let wanted = wanted.sorted_by_key(|(_, wheel)| Reverse(wheel.size)).collect_vec();

@@ -5,11 +5,13 @@ pub mod bundle;
 mod cache;
 mod encoding;
 mod fetch;
+mod place;
 mod preview;
 mod stock;
 
 pub use self::cache::{Cache, Shelf};
 pub use self::encoding::Sha256;
-pub use self::fetch::{Network, Place, WheelFile, summarise_all};
+pub use self::fetch::{Network, WheelFile, summarise_all};
+pub use self::place::Place;
 pub use self::preview::preview;
 pub use self::stock::{Stocked, stock};

@@ -1,8 +1,8 @@
 //! Gets a wheel's preview from the nearest place: the cache, its summary, or a few of its bytes.
 
 use super::cache::Shelf;
-use super::fetch::{Network, Place, WheelFile, known};
-use super::{Cache, encoding};
+use super::fetch::{Network, WheelFile, known};
+use super::{Cache, Place, encoding};
 use crate::error::{AtPath, Result};
 use crate::inspect::{Preview, Summary};
 
@@ -15,20 +15,20 @@ pub fn preview(
     wheel: &WheelFile,
     network: Option<&Network>,
 ) -> Result<Option<Preview>> {
-    let kept = || postcard::from_bytes(&cache.read(Shelf::Previews, wheel.sha256?)?).ok();
+    let kept = || postcard::from_bytes(&cache.read(Shelf::Previews, wheel.trusted_hash()?)?).ok();
     if let Some(preview) = kept() {
         return Ok(Some(preview));
     }
-    let summary = wheel.sha256.and_then(|hash| known(cache, hash));
+    let summary = wheel.trusted_hash().and_then(|hash| known(cache, hash));
     let preview = match (summary, &wheel.place, network) {
         (Some(summary), ..) => Some(Preview::of_summary(&summary)),
         (_, Place::File(path), _) => Some(Preview::of_summary(&Summary::of_wheel(path)?)),
         (_, Place::Url(url), Some(network)) => {
-            network.client()?.open(url, ALLOWANCE)?.and_then(Preview::of_archive)
+            network.client()?.open(url, wheel.size, ALLOWANCE)?.and_then(Preview::of_archive)
         }
         (_, Place::Url(_), None) => None,
     };
-    if let Some((hash, preview)) = wheel.sha256.zip(preview.as_ref()) {
+    if let Some((hash, preview)) = wheel.trusted_hash().zip(preview.as_ref()) {
         cache.keep(Shelf::Previews, hash, &encoding::serialise(preview).at(&wheel.name)?);
     }
     Ok(preview)

@@ -49,7 +49,7 @@ fn a_step_that_fails_or_is_interrupted_prints_the_way_back() {
         [("exit 3", "exit status: 3"), ("kill -INT $PPID; sleep 1", "interrupted")]
     {
         let script = format!(
-            "#!/bin/sh\n{} \"$@\" || exit\nif [ \"$2\" = install ]; then {trouble}; fi\n",
+            "#!/bin/sh\n{} \"$@\" || exit\ncase \"$*\" in *--dry-run*) ;; 'pip install'*) {trouble} ;; esac\n",
             real.trim()
         );
         let wrapper = user.project.0.write("bin/uv", script);

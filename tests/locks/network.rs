@@ -68,7 +68,7 @@ fn a_failed_download_is_an_error_that_names_its_cause_and_no_secret() {
     type Answer = fn(&[u8], &Request, usize) -> Reply;
     let rows: [(Answer, &str); 8] = [
         (|_, _, _| Reply::status(404), "404"),
-        (|_, _, _| Reply::status(401), "401 Unauthorized to the login"),
+        (|_, _, _| Reply::status(401), "401 Unauthorized to the credentials"),
         (|_, _, _| Reply::status(500), "500 Internal Server Error, in each of 4 attempts"),
         (|bytes, _, _| Reply::whole(bytes).cut_after(100), "cut short"),
         (|bytes, _, _| Reply::whole(bytes).stalling_after(0), "stalls"),

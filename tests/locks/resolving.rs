@@ -120,7 +120,7 @@ fn a_project_is_held_to_its_python_and_its_lock_to_the_project() {
     assert_eq!(with_uv(project.lock("")).report().skipped("requirements"), None);
     ask("'provider>=1', 'consumer'");
     let report = with_uv(project.lock("")).report();
-    assert_mentions(report.skipped("requirements").unwrap(), &["provider>=1", "consumer"]);
+    assert_mentions(report.skipped("requirements").unwrap(), &["uv.lock is out of date"]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use syn::visit::{self, Visit};
 use syn::{ItemMod, ItemUse, UseTree};
 
 /// A module may use only those before it.
-const FLOW: &str = "error version words cuda source matrix findings elf torch inspect summaries loader search_steps target \
+const FLOW: &str = "safe_url error version words cuda source matrix findings elf torch inspect summaries loader search_steps target \
     probes program python lock host lxc world survey process checks plan explain policy repair report commands cli bindings fuzzing";
 
 /// The segments of a path, from the crate's root.

@@ -1,53 +1,42 @@
-//! Carries a plan out: shows it, asks, saves the way back, and runs its package steps.
+//! Carries a plan out: shows it, asks, saves the way back, edits the files and runs the installers.
 
 use std::io::{self, IsTerminal, Write};
-use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use itertools::Itertools;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use super::guard::Guard;
+use super::installing::Installers;
 use super::subject::Subject;
 use super::undo::{self, Undo};
 use crate::error::{AtPath, Error, Result};
-use crate::findings::{Applied, Step};
+use crate::findings::{Applied, PackageChange, Plan};
+use crate::python::Environment;
 use crate::report::format::PlanText;
 use crate::report::plan::Proposed;
-use crate::source::paths;
-use crate::source::remote::without_secrets;
-use crate::words::printable;
+use crate::source::{Edit, paths};
+use crate::words::{printable, quote};
 
-const OFFLINE: [(&str, &str); 4] = [
-    ("UV_OFFLINE", "1"),
-    ("PIP_NO_INDEX", "1"),
-    ("CONDA_OFFLINE", "true"),
-    ("MAMBA_OFFLINE", "true"),
-];
+const SIGNALS: [i32; 3] = [SIGINT, SIGTERM, SIGHUP];
 
-/// `None` if the user declines. Standard output is the report's, so all of this goes to standard error.
+/// Gives the subject as the plan leaves it, or `None` if nothing was run. `reopen` reads it again.
 pub fn carry_out(
-    proposed: &Proposed,
+    proposed: &mut Proposed,
     subject: &Subject,
     has_consent: bool,
-) -> Result<Option<Applied>> {
-    let shell = &proposed.shell;
-    let lines = |step: &Step| {
-        shell
-            .commands(step)
-            .into_iter()
-            .map(|line| (step.changes_packages() && !line.starts_with('#'), line))
-            .collect_vec()
-    };
-    let (own, left): (Vec<_>, Vec<_>) =
-        proposed.steps.iter().flat_map(lines).partition(|(is_ours, _)| *is_ours);
-    let left = left.iter().map(|(_, line)| without_secrets(line)).collect();
-    if own.is_empty() {
-        return Ok(Some(Applied { left, undo: None }));
+    reopen: impl Fn() -> Result<Subject>,
+) -> Result<Option<Subject>> {
+    let installers = Installers::of(proposed, subject);
+    let left = installers.left.clone();
+    if installers.commands.is_empty() && proposed.edits.is_empty() {
+        proposed.plan.applied = Some(Applied { left, undo: None });
+        return Ok(None);
     }
     say(PlanText { plan: &proposed.plan, verbose: false });
     if let Some(reason) = &proposed.refusal {
-        return Err(Error::usage(format!("nothing was changed, since {reason}")));
+        return Err(nothing_changed(reason));
     }
     for caveat in undo::caveats(proposed, subject) {
         say(format_args!("warning: {}\n", printable(&caveat)));
@@ -55,38 +44,133 @@ pub fn carry_out(
     if !has_consent && !ask()? {
         return Ok(None);
     }
-    let undo = Undo::save(proposed, subject)?;
-    // An interruption reaches the installer too. This process outlives it, to say how to go back.
-    let is_interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, Arc::clone(&is_interrupted))
-            .at("a signal's handler")?;
+
+    let guard = Guard::lock(subject, |folder| {
+        say(format_args!(
+            "Waiting for another run to finish with {}\n",
+            printable(&paths::text(folder))
+        ));
+    })?;
+    guard.require_unchanged(subject).map_err(nothing_changed)?;
+    let undo = Undo::save(proposed, subject, &guard.folders)?;
+    let interruption = Interruption::catch()?;
+    if let Err(error) = prepare(&proposed.edits, &installers, &interruption, &undo)? {
+        undo.discard();
+        return Err(nothing_changed(error));
     }
-    for (_, line) in own {
-        let shown = without_secrets(&line);
-        say(format_args!("$ {}\n", printable(&shown)));
-        let outcome = Command::new("bash")
-            .args(["-c", &line])
-            .envs(OFFLINE.into_iter().filter(|_| shell.indexes.offline))
-            .stdin(Stdio::null())
-            .stdout(io::stderr())
-            .status();
-        let failure = match outcome {
-            _ if is_interrupted.load(Ordering::Relaxed) => "it was interrupted".to_owned(),
-            Ok(status) if status.success() => continue,
-            Ok(status) => format!("it ended with {status}"),
-            Err(error) => format!("bash could not be run: {error}"),
-        };
-        let (script, commands) = (undo.script.display(), undo.commands.iter().format("\n  "));
-        return Err(Error::usage(format!(
-            "the plan stopped at `{shown}`: {failure}\nThese commands undo what was done, and are saved in {script}:\n  {commands}"
-        )));
+    for (tool, invocation) in &installers.commands {
+        say(format_args!("$ {}\n", printable(&invocation.to_string())));
+        let outcome =
+            installers.run(*tool, invocation).unwrap_or_else(|error| Err(error.to_string()));
+        if let Err(failure) = interruption.check().map_err(|error| error.to_string()).and(outcome) {
+            return Err(
+                undo.way_back(format_args!("the plan stopped at `{invocation}`: {failure}"))
+            );
+        }
     }
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()))
-            .at("a signal's handler")?;
+    drop(interruption);
+
+    proposed.plan.applied = Some(Applied { left, undo: Some(paths::text(&undo.script)) });
+    let result = reopen().map_err(|error| unchecked(&proposed.plan, &error))?;
+    if let Subject::Installed(_) = subject {
+        let unlisted = unlisted_changes(
+            &proposed.plan,
+            subject.world().installed(),
+            result.world().installed(),
+        );
+        if !unlisted.is_empty() {
+            proposed.plan.unverified.extend(
+                unlisted.iter().map(|it| format!("the installer also changed {}", it.package)),
+            );
+            proposed.plan.changes.extend(unlisted);
+            undo.write(proposed, subject)?;
+        }
     }
-    Ok(Some(Applied { left, undo: Some(paths::text(&undo.script)) }))
+    Ok(Some(result))
+}
+
+/// The error for a plan whose result could not be checked.
+pub fn unchecked(plan: &Plan, error: &Error) -> Error {
+    let script = plan.applied.iter().filter_map(|it| it.undo.as_ref()).map(quote).join("");
+    Error::usage(format!(
+        "the plan was applied, and its result could not be checked: {error}\nTo undo it: bash {script}"
+    ))
+}
+
+/// Writes the edits, and has the installers try their part. The inner error comes once the files are
+/// back as they were.
+fn prepare(
+    edits: &[Edit],
+    installers: &Installers,
+    interruption: &Interruption,
+    undo: &Undo,
+) -> Result<Result<()>> {
+    let mut written = Vec::new();
+    let outcome = edits
+        .iter()
+        .try_for_each(|edit| edit.write().map(|()| written.push(edit)))
+        .and_then(|()| interruption.check().and(installers.dry_run()))
+        .and_then(|()| interruption.check());
+    if outcome.is_err() {
+        written
+            .iter()
+            .try_for_each(|edit| edit.reversed().write())
+            .map_err(|error| undo.way_back(error))?;
+    }
+    Ok(outcome)
+}
+
+/// What an installer changed beyond the plan. conda's solver may, since nothing can be tried on it.
+fn unlisted_changes(plan: &Plan, before: &Environment, after: &Environment) -> Vec<PackageChange> {
+    let names = before.packages.iter().chain(after.packages.iter()).map(|it| &it.name).unique();
+    let unlisted = names.filter(|name| plan.changes.iter().all(|it| it.package != **name));
+    let changes = unlisted.map(|name| {
+        let [from, to] = [before, after].map(|it| Some(it.packages.get(name)?.version.clone()));
+        PackageChange {
+            package: name.clone(),
+            from,
+            to,
+            why: "the installer changed it".into(),
+            is_implied: true,
+        }
+    });
+    changes.filter(|change| change.from != change.to).collect()
+}
+
+/// An interruption reaches the installer too. While this lives, the process outlasts the signal, to
+/// say how to go back.
+struct Interruption {
+    has_come: Arc<AtomicBool>,
+    is_over: Arc<AtomicBool>,
+}
+
+impl Interruption {
+    fn catch() -> Result<Self> {
+        let this = Self { has_come: Arc::default(), is_over: Arc::default() };
+        for signal in SIGNALS {
+            signal_hook::flag::register_conditional_default(signal, Arc::clone(&this.is_over))
+                .and_then(|_| signal_hook::flag::register(signal, Arc::clone(&this.has_come)))
+                .at("a signal's handler")?;
+        }
+        Ok(this)
+    }
+
+    fn check(&self) -> Result<()> {
+        match self.has_come.load(Ordering::Relaxed) {
+            true => Err(Error::usage("it was interrupted")),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Drop for Interruption {
+    fn drop(&mut self) {
+        self.is_over.store(true, Ordering::Relaxed);
+    }
+}
+
+fn nothing_changed(reason: impl std::fmt::Display) -> Error {
+    Error::usage(format!("nothing was changed: {reason}"))
 }
 
 fn ask() -> Result<bool> {
@@ -101,7 +185,8 @@ fn ask() -> Result<bool> {
     Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
-/// A closed log is no reason to stop half way.
+/// Writes to standard error, since standard output is the report's. A closed log is no reason to
+/// stop half way.
 fn say(text: impl std::fmt::Display) {
     let _ = write!(anstream::stderr(), "{text}");
 }

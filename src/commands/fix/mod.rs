@@ -1,10 +1,14 @@
 //! `stackcheck fix`.
 
 mod apply;
+mod dry_run;
+mod guard;
+mod installing;
 mod options;
 mod planning;
-mod rehearsal;
+mod reverse_edit;
 mod run;
+mod searching;
 mod subject;
 mod undo;
 

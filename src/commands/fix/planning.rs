@@ -1,29 +1,27 @@
-//! Sets a search up for a subject: what its owner asked for, and where its packages come from.
+//! Finds a plan for a subject: searches for one, and tries it on a copy of the user's files.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::collections::BTreeSet;
 
-use url::Url;
-
+use super::dry_run::{DryRun, Objection};
 use super::options::Options;
-use super::rehearsal::{Objection, Rehearsal};
+use super::searching::Search;
 use super::subject::Subject;
 use crate::commands::env::Job;
 use crate::commands::target::DescribedMachine;
 use crate::error::{Error, Result};
-use crate::findings::Report;
+use crate::findings::{Finding, Report};
 use crate::inspect::normalise;
-use crate::lock::{self, Additions, InstallTarget, LockFile, Repositories, Resolver};
-use crate::plan::torch::{index_of_build, is_companion};
+use crate::lock::LockKind;
 use crate::python::Environment;
 use crate::python::requirements::Requirement;
 use crate::repair::{self, Market, Outcome, Stack, Trial};
-use crate::report::plan::Proposed;
-use crate::report::shell::{Installer, Project, Shell, Stage};
-use crate::summaries::{self, Cache, Network};
+use crate::report::plan::{Proposed, steps_of};
+use crate::report::shell::{Installer, Shell};
 use crate::survey::Survey;
-use crate::words::list;
 use crate::world::World;
+
+/// How many plans are tried on the user's files before the first is shown as one that does not hold.
+const MAX_DRY_RUNS: usize = 4;
 
 #[derive(Debug)]
 pub struct Planning<'a> {
@@ -51,19 +49,19 @@ impl Planning<'_> {
             let judgement = job.judge(world, &survey)?;
             Ok((survey, judgement))
         };
-        let file = Subject::declaring_file(shell).map(|path| LockFile::open(&path)).transpose()?;
-        let environment = subject.world().view()?.environment;
-        let markers = survey.markers.clone();
-        let declared = file.as_ref().map(|file| {
-            let pins = file.pins.applying(&markers);
+        let (environment, markers) = (subject.world().view()?.environment, survey.markers.clone());
+        // Every line of a `pylock.toml` is a result, and none a wish.
+        let written = subject.file().filter(|(file, _)| file.kind != LockKind::Pylock);
+        let declared = written.map(|(file, selection)| {
+            let pins = file.written_pins(selection, &markers);
             pins.iter().filter_map(|pin| Requirement::under_any_marker(&pin.requirement)).collect()
         });
+        let workspace = written.and_then(|(file, _)| file.workspace.as_deref());
         let mut stack = Stack {
             world: subject.world().clone(),
             kept: self.kept(&environment)?,
-            // Every line of a `pylock.toml` is a result, and none a wish.
-            declared: declared
-                .filter(|_| file.as_ref().is_some_and(|it| it.kind != lock::LockKind::Pylock)),
+            declared,
+            members: workspace.iter().flat_map(|it| it.member_names()).cloned().collect(),
             unsynced: Vec::new(),
             loses_orphans: matches!(shell.installer, Installer::UvProject(_)),
             waivers: &job.audience.waivers,
@@ -76,102 +74,80 @@ impl Planning<'_> {
         let trial = Trial::unchanged(&stack, survey, judgement);
         if !trial.needs_mending(&stack) {
             let outcome = Outcome { trial, impasses: Vec::new() };
-            return Ok(Proposed::new(&outcome, &stack, of_machine, job.audience, shell));
+            return Ok(Proposed::new(
+                &outcome,
+                Vec::new(),
+                &stack,
+                &of_machine,
+                job.audience,
+                shell,
+            ));
         }
 
         let target = subject.target()?;
-        let resolver = Resolver::new(&target, &self.options.indexes)?;
-        let rehearsal = match &shell.installer {
-            Installer::UvProject(project) => Some(Rehearsal {
-                project,
-                shell,
-                resolver: &resolver,
-                selection: &self.options.install.selection,
-            }),
-            _ => None,
-        };
-        if let Some(rehearsal) = rehearsal.filter(|it| it.project.stage == Stage::Installed) {
-            stack.unsynced = rehearsal.unsynced(&stack.environment)?;
+        let search = Search::prepare(subject, shell, &target, self.options.install.timeout())?;
+        let market = search.market(subject, shell)?;
+        let dry_run = DryRun::of(subject, &search.resolver, &market);
+        if let Some(dry_run) = &dry_run {
+            stack.unsynced = dry_run.unsynced()?;
         }
-        let (outcome, not_considered) = self.search(&stack, &target, file.as_ref(), trial)?;
-        let propose_for = |shell: &Shell| {
-            let mut proposed =
-                Proposed::new(&outcome, &stack, of_machine.clone(), job.audience, shell);
-            proposed.plan.not_considered = not_considered.clone();
-            proposed
-        };
-        match rehearsal.filter(|_| !outcome.trial.steps().is_empty()) {
-            Some(rehearsal) => rehearsed(rehearsal, &outcome.trial.survey.environment, propose_for),
-            None => Ok(propose_for(shell)),
-        }
+        let mut proposed = self.first_that_holds(&stack, &market, dry_run, trial, &of_machine)?;
+        proposed.plan.not_considered.splice(..0, search.gaps(&market));
+        Ok(proposed)
     }
 
-    /// With what could not be considered.
-    fn search(
+    /// The search sees one platform, and only the pins in the user's own files. So a plan that it finds
+    /// may not hold for the files as a whole, and it is then asked for the next.
+    fn first_that_holds(
         &self,
         stack: &Stack,
-        target: &InstallTarget,
-        file: Option<&LockFile>,
-        trial: Trial,
-    ) -> Result<(Outcome, Vec<String>)> {
-        let Options { indexes, install, .. } = self.options;
-        let cache = Cache::locate()?;
-        let mut resolver = Resolver::new(target, indexes)?;
-        resolver.is_for_pip = matches!(self.shell.installer, Installer::Pip);
-
-        let folder = file.map_or(Path::new("."), LockFile::folder);
-        let mut settings = Additions {
-            wanted: match (file, &self.shell.installer) {
-                (Some(file), _) => file.index_options(),
-                (None, Installer::Pip) => {
-                    lock::pip_indexes(&std::env::vars_os().collect(), self.subject.path())
+        market: &Market,
+        dry_run: Option<DryRun>,
+        start: Trial,
+        of_machine: &[Finding],
+    ) -> Result<Proposed> {
+        let propose = |outcome: &Outcome, steps, shell: &Shell| {
+            Proposed::new(outcome, steps, stack, of_machine, self.job.audience, shell)
+        };
+        let (mut start, mut rejected) = (Some(start), Vec::<(String, String)>::new());
+        let mut first: Option<Proposed> = None;
+        while rejected.len() < MAX_DRY_RUNS {
+            let start = start.take().map_or_else(|| Trial::of_stack(stack), Ok)?;
+            let mut outcome = repair::search(stack, market, start, &rejected)?;
+            let steps = steps_of(&outcome.trial, self.shell);
+            let mut proposed = propose(&outcome, steps.clone(), self.shell);
+            if first
+                .as_ref()
+                .is_some_and(|it| proposed.plan.remaining.len() > it.plan.remaining.len())
+            {
+                break;
+            }
+            let changes_packages = steps.iter().any(|step| step.changes_packages());
+            let Some(dry_run) = dry_run.as_ref().filter(|_| changes_packages) else {
+                return Ok(proposed);
+            };
+            let attempt = dry_run.attempt(stack, &outcome.trial, &steps, self.shell)?;
+            let objection = match attempt.result {
+                Ok(actual) => {
+                    outcome.trial = actual.unwrap_or(outcome.trial);
+                    let mut proposed =
+                        propose(&outcome, steps, &attempt.shell).with_edits(attempt.edits);
+                    let passed_over =
+                        rejected.iter().map(|(plan, why)| format!("{plan}, since {why}"));
+                    proposed.plan.not_considered.extend(passed_over);
+                    return Ok(proposed);
                 }
-                (None, _) => Vec::new(),
-            },
-            arguments: vec![format!("--project={}", folder.display())],
-            ..Additions::default()
-        };
-        let common = resolver.repositories(folder, &settings.wanted)?;
-        let credentials = (!indexes.offline)
-            .then(|| lock::credentials(file, indexes, &settings.wanted))
-            .transpose()?;
-        let network = credentials.map(|credentials| Network::new(credentials, install.patience()));
-
-        let module_tag = stack.environment.installation.module_tag().unwrap_or_default();
-        let stock = if indexes.offline {
-            summaries::stock(&cache, target.machine, &module_tag)
-        } else {
-            Vec::new()
-        };
-        settings.arguments.extend(indexes.offline.then(|| "--no-index".into()));
-        resolver.stand_in_for(stock.iter().map(|it| it.declaration.clone()))?;
-        resolver
-            .stand_in_for(stack.environment.packages.iter().map(|package| package.declaration()))?;
-
-        let mut own = indexes_of_builds(&stack.environment);
-        own.extend(file.iter().flat_map(|file| file.tied_indexes(&stack.markers)));
-        let repositories = Repositories {
-            common,
-            own,
-            target,
-            cache: &cache,
-            network: network.as_ref(),
-            stock: &stock,
-        };
-        let market = Market::new(repositories, resolver, settings, self.subject.path());
-        let outcome = repair::search(stack, &market, trial)?;
-
-        let searched =
-            market.searched().into_iter().map(|(name, number)| format!("{number} of {name}"));
-        let at_hand =
-            Some(list(searched)).filter(|it| !it.is_empty()).map(|it| format!(", which have {it}"));
-        let offline = indexes.offline.then(|| {
-            format!(
-                "any release outside the cache, the catalogue and this machine's folders{}",
-                at_hand.unwrap_or_default()
-            )
-        });
-        Ok((outcome, offline.into_iter().chain(market.gaps()).collect()))
+                Err(objection) => objection,
+            };
+            proposed = proposed.with_edits(attempt.edits);
+            proposed.refuse(objection.reason());
+            let Objection::Conflict(reason) = objection else {
+                return Ok(first.unwrap_or(proposed));
+            };
+            rejected.push((outcome.trial.decisions(), reason));
+            first.get_or_insert(proposed);
+        }
+        Ok(first.expect("the loop ends only after a plan was rejected"))
     }
 
     /// A misspelt name would otherwise leave the package free to move.
@@ -185,42 +161,4 @@ impl Planning<'_> {
         };
         self.options.keep.iter().map(known).collect()
     }
-}
-
-/// A release that suits this Python may not suit an older one that the project supports. The second
-/// attempt pins it for this Python alone.
-fn rehearsed(
-    rehearsal: Rehearsal,
-    planned: &Environment,
-    propose_for: impl Fn(&Shell) -> Proposed,
-) -> Result<Proposed> {
-    let mut proposed = propose_for(rehearsal.shell);
-    let Some(objection) = rehearsal.objection(&proposed, planned)? else { return Ok(proposed) };
-    if let (Objection::Refused(_), Some(python)) = (&objection, planned.installation.version) {
-        let only_where = Some(format!(" python_version == \"{}\"", python.major_minor()));
-        let project = &Project { only_where, ..rehearsal.project.clone() };
-        let shell = &rehearsal.shell.for_project(project.clone());
-        let narrower = propose_for(shell);
-        if (Rehearsal { project, shell, ..rehearsal }).objection(&narrower, planned)?.is_none() {
-            return Ok(narrower);
-        }
-    }
-    let (Objection::Refused(reason) | Objection::NotTried(reason)) = &objection;
-    proposed.plan.verified = false;
-    proposed.plan.unverified.push(reason.clone());
-    proposed.refusal = matches!(objection, Objection::Refused(_)).then(|| reason.clone());
-    Ok(proposed)
-}
-
-/// A version such as `2.9.1+cu126` came from one of PyTorch's indexes, and so do the extensions for it.
-fn indexes_of_builds(environment: &Environment) -> BTreeMap<String, Url> {
-    let of_torch = environment
-        .packages
-        .get("torch")
-        .and_then(|torch| index_of_build(&torch.version)?.parse::<Url>().ok());
-    let from_there = environment
-        .packages
-        .iter()
-        .filter(|it| is_companion(&it.name) || index_of_build(&it.version).is_some());
-    from_there.filter_map(|package| Some((package.name.clone(), of_torch.clone()?))).collect()
 }

@@ -1,97 +1,122 @@
 //! What `fix` was pointed at: an environment, which may be a project's, or a file that is not installed.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::options::Options;
 use crate::commands::env::{self, Job};
+use crate::commands::installed::InstalledStack;
 use crate::commands::lock::LockedStack;
 use crate::commands::pending::install_target;
 use crate::error::{Error, Result};
 use crate::findings::Report;
 use crate::inspect::Inspector;
-use crate::lock::{InstallTarget, LockFile, workspace_of};
-use crate::report::shell::{Installer, Shell};
-use crate::source::{System, paths};
+use crate::lock::{Indexes, InstallTarget, LockFile, Selection, markers_of, nearest_project};
+use crate::report::shell::Shell;
+use crate::source::{Source, System, paths};
 use crate::survey::Survey;
 use crate::world::World;
 
 #[derive(Debug)]
 pub enum Subject {
-    Installed(Box<World>),
+    Installed(Box<InstalledStack>),
     Locked(Box<LockedStack>),
 }
 
 impl Subject {
-    pub fn open(options: &Options) -> Result<Self> {
-        let workspace = options
-            .path
-            .as_deref()
-            .filter(|it| it.join("pyproject.toml").exists())
-            .and_then(workspace_of);
-        let (path, install) = (workspace.as_deref().or(options.path.as_deref()), &options.install);
-        let locked =
-            |path| Ok(Self::Locked(LockedStack::open(path, install, &options.indexes)?.into()));
+    pub fn open(options: &Options, indexes: &Indexes) -> Result<Self> {
+        let (path, here) = (options.path.as_deref(), System::open(None)?);
+        let folder = path
+            .or(nearest_project(&here).filter(|it| *it != here.working_dir))
+            .unwrap_or(".".as_ref());
         let is_interpreter = |path: &Path| {
             paths::file_name(path).starts_with("python")
                 && path.parent().is_some_and(|it| it.ends_with("bin"))
         };
-        if install.describes_a_target()
-            || path.is_some_and(|it| it.is_file() && !is_interpreter(it))
-        {
-            return locked(path.unwrap_or(".".as_ref()));
+        if options.install.describes_a_target() || (folder.is_file() && !is_interpreter(folder)) {
+            return Self::locked(folder, options, indexes);
         }
-        let folder = path.unwrap_or(".".as_ref());
-        match env::open(&Inspector::new(System::open(install.root.as_deref())?), path) {
-            Ok(world) => Ok(Self::Installed(world.into())),
+        let inspector = Inspector::new(System::open(options.install.root.as_deref())?);
+        let has_file = || {
+            folder.is_dir()
+                && !matches!(
+                    LockFile::in_folder(&Source::Live, folder, &Selection::default()),
+                    Ok(None)
+                )
+        };
+        match InstalledStack::open(&inspector, path) {
+            Ok(stack) if path.is_none() && is_a_bystander(&stack) => {
+                Self::locked(folder, options, indexes)
+            }
+            Ok(stack) => Ok(Self::Installed(stack.into())),
             // A project that has no environment yet.
-            Err(_) if folder.is_dir() && LockFile::open(folder).is_ok() => locked(folder),
+            Err(_) if has_file() => Self::locked(folder, options, indexes),
             Err(error) => Err(error),
+        }
+    }
+
+    pub fn locked(path: &Path, options: &Options, indexes: &Indexes) -> Result<Self> {
+        Ok(Self::Locked(LockedStack::open(path, &options.install, indexes)?.into()))
+    }
+
+    /// The same subject, as it is now.
+    pub fn reopen(&self, options: &Options, indexes: &Indexes) -> Result<Self> {
+        match self {
+            Self::Installed(_) => {
+                let inspector = Inspector::new(System::open(None)?);
+                Ok(Self::Installed(
+                    InstalledStack::open(&inspector, options.path.as_deref())?.into(),
+                ))
+            }
+            Self::Locked(stack) => Self::locked(&stack.named, options, indexes),
         }
     }
 
     pub fn world(&self) -> &World {
         match self {
-            Self::Installed(world) => world,
+            Self::Installed(stack) => &stack.world,
             Self::Locked(stack) => &stack.world,
         }
     }
 
     pub fn path(&self) -> &Path {
         match self {
-            Self::Installed(world) => &world.installed().installation.prefix,
+            Self::Installed(stack) => stack.prefix(),
             Self::Locked(stack) => &stack.file.path,
         }
     }
 
     pub fn shell(&self) -> Shell {
         match self {
-            Self::Installed(world) => Shell::for_environment(world.base(), world.installed()),
+            Self::Installed(stack) => stack.shell(),
             Self::Locked(stack) => stack.shell(),
         }
     }
 
     pub fn target(&self) -> Result<InstallTarget> {
         match self {
-            Self::Installed(world) => install_target(world),
+            Self::Installed(stack) => install_target(&stack.world),
             Self::Locked(stack) => Ok(stack.pending.target),
         }
     }
 
-    /// The file in which the user asks for packages, if there is one.
-    pub fn declaring_file(shell: &Shell) -> Option<PathBuf> {
-        match &shell.installer {
-            Installer::UvProject(project) => Some(project.folder.join("pyproject.toml")),
-            Installer::Listed(list) => Some(list.path.clone()),
-            Installer::Pip | Installer::Uv => None,
+    /// The file that a plan has to change for it to last, with the parts of it that count.
+    pub fn file(&self) -> Option<(&LockFile, &Selection)> {
+        match self {
+            Self::Installed(stack) => {
+                let project = stack.project.as_ref().filter(|it| it.is_synced_by_uv())?;
+                Some((&project.file, &project.selection))
+            }
+            Self::Locked(stack) => Some((&stack.file, &stack.selection)),
         }
     }
 
     /// As `env` or `lock` would.
     pub fn check(&self, job: &Job) -> Result<(Report, Survey)> {
         let (report, survey) = match self {
-            Self::Installed(world) => {
-                let (report, survey) = env::examine(world, job)?;
-                (report.finish_for(job.audience, &self.shell().judged_with(job.words())), survey)
+            Self::Installed(stack) => {
+                let (mut report, survey) = env::examine(&stack.world, job)?;
+                stack.describe(&mut report);
+                (report.finish_for(job.audience, &stack.shell().judged_with(job.words())), survey)
             }
             Self::Locked(stack) => stack.examine(job)?,
         };
@@ -100,16 +125,15 @@ impl Subject {
 
     /// A Python that the system's package manager keeps is broken by another installer's changes.
     pub fn refuse_unless_changeable(&self) -> Result<()> {
-        let Self::Installed(world) = self else { return Ok(()) };
-        let (environment, source) = (world.installed(), &world.base().source);
-        let installation = &environment.installation;
+        let Self::Installed(stack) = self else { return Ok(()) };
+        let (installation, base) = (&stack.world.installed().installation, stack.world.base());
         let marker = installation
             .library_name()
             .map(|name| installation.prefix.join("lib").join(name).join("EXTERNALLY-MANAGED"));
         let is_managed = !installation.is_virtual
-            && (marker.is_some_and(|it| source.exists(it))
+            && (marker.is_some_and(|it| base.source.exists(it))
                 || ["/", "/usr"].iter().any(|it| installation.prefix == **it));
-        let reason = if !world.base().is_live() {
+        let reason = if !base.is_live() {
             "--apply cannot change what is under --root"
         } else if is_managed {
             "the system manages this Python, so --apply leaves it alone; make a virtual environment"
@@ -120,4 +144,21 @@ impl Subject {
         };
         Err(Error::invalid(self.path(), reason))
     }
+}
+
+/// Whether it is only the Python on `PATH`, in the folder of a project that was not installed into it.
+fn is_a_bystander(stack: &InstalledStack) -> bool {
+    let (environment, variables) = (stack.world.installed(), &stack.world.base().variables);
+    // conda's base environment is active in every shell of its users, whatever they work on.
+    let is_base = variables.get("CONDA_DEFAULT_ENV") == Some("base".as_ref());
+    let is_activated = variables.path("VIRTUAL_ENV").is_some()
+        || (variables.path("CONDA_PREFIX").is_some() && !is_base);
+    let Some(project) = stack.project.as_ref().filter(|it| !it.owns_environment && !is_activated)
+    else {
+        return false;
+    };
+    let names_nothing =
+        project.file.required_pins(&project.selection, &markers_of(environment)).is_empty();
+    // A `pyproject.toml` may hold only the settings of tools, but any other file is there to be installed.
+    !stack.unmet().is_empty() || (names_nothing && project.file.workspace.is_none())
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use itertools::Itertools;
 
 use super::subject::Subject;
+use super::targets::NamedTarget;
 use super::{required, targets};
 use crate::error::{Error, Result};
 use crate::findings::Report;
@@ -48,8 +49,14 @@ pub fn run(options: &Options) -> Result<Report> {
     let mut parts = Vec::new();
     for subject in &subjects {
         // One at a time, so that only one image takes up temporary space.
-        let stack = subject.open(&policy, &options.indexes)?;
-        for target in &targets {
+        let open = |target: &NamedTarget| {
+            subject.open(&policy, &target.machine.indexes_for_it(&options.indexes))
+        };
+        let mut stack = open(&targets[0])?;
+        for (number, target) in targets.iter().enumerate() {
+            if number > 0 && stack.depends_on_driver() {
+                stack = open(target)?;
+            }
             let audience = Audience {
                 waivers: waivers.on_target(&[&target.name]),
                 interface: Interface::Policy,

@@ -6,6 +6,7 @@ use super::targets::NamedTarget;
 use super::wheel::Wheel;
 use crate::commands::env::{self, Job};
 use crate::commands::image::{UnpackedImage, reading};
+use crate::commands::installed::InstalledStack;
 use crate::commands::lock::{InstallOptions, LockedStack};
 use crate::commands::pending::PATIENCE;
 use crate::commands::program::Programs;
@@ -15,11 +16,9 @@ use crate::inspect::Inspector;
 use crate::lock::{self, Indexes};
 use crate::policy::{ImageEntry, LockEntry, Policy, WheelEntry};
 use crate::report::Audience;
-use crate::report::shell::Shell;
 use crate::source::image::{Image, Selection, is_reference};
 use crate::source::{System, paths};
 use crate::survey::SurveyOptions;
-use crate::world::World;
 
 /// An environment, a program, a wheel, an image or a lock, as a policy lists it.
 #[derive(Debug)]
@@ -42,11 +41,11 @@ enum Kind<'a> {
 /// A [`Subject`] that has been read, and can be judged against any number of machines.
 #[derive(Debug)]
 pub(super) enum Stack {
-    Environment(World),
+    Environment(InstalledStack),
     Program(Programs),
     Wheel(Wheel),
     Image(Box<UnpackedImage>),
-    Lock(LockedStack),
+    Lock(Box<LockedStack>),
 }
 
 impl<'a> Subject<'a> {
@@ -120,7 +119,7 @@ impl<'a> Subject<'a> {
 
     pub(super) fn open(&self, policy: &Policy, indexes: &Indexes) -> Result<Stack> {
         Ok(match self.kind {
-            Kind::Environment => Stack::Environment(env::open(
+            Kind::Environment => Stack::Environment(InstalledStack::open(
                 &Inspector::new(System::open(None)?),
                 Some(&self.path),
             )?),
@@ -146,7 +145,9 @@ impl<'a> Subject<'a> {
                     selection: lock::Selection {
                         extra: entry.extras.clone(),
                         group: entry.groups.clone(),
+                        members: Vec::new(),
                     },
+                    frozen: entry.frozen,
                     root: resolve(&entry.root),
                     image: entry
                         .image
@@ -155,13 +156,18 @@ impl<'a> Subject<'a> {
                         .or(resolve(&entry.image)),
                     timeout: None,
                 };
-                Stack::Lock(LockedStack::open(&self.path, &options, indexes)?)
+                Stack::Lock(LockedStack::open(&self.path, &options, indexes)?.into())
             }
         })
     }
 }
 
 impl Stack {
+    /// Whether it has to be opened again for each target.
+    pub(super) fn depends_on_driver(&self) -> bool {
+        matches!(self, Self::Lock(lock) if lock.depends_on_driver())
+    }
+
     pub(super) fn check(
         &self,
         target: &NamedTarget,
@@ -175,11 +181,11 @@ impl Stack {
             ..job
         };
         match self {
-            Self::Environment(world) => env::check(
-                world,
-                &on_target,
-                &Shell::for_environment(world.base(), world.installed()),
-            ),
+            Self::Environment(stack) => {
+                let mut report = env::check(&stack.world, &on_target, &stack.shell())?;
+                stack.describe(&mut report);
+                Ok(report)
+            }
             Self::Program(programs) => programs.check(&on_target),
             Self::Wheel(wheel) => wheel.check(&job),
             Self::Lock(lock) => lock.check(&job),

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use crate::cuda::Capability;
 use crate::matrix::{PACKAGES, gpus};
+use crate::safe_url::SafeUrl;
 use crate::survey::Survey;
 use crate::torch::fit::Fit;
 use crate::torch::index::Release;
@@ -135,11 +136,11 @@ pub fn is_companion(name: &str) -> bool {
 }
 
 /// The index of PyTorch's from which a version such as `2.9.1+cu126` came.
-pub fn index_of_build(version: &str) -> Option<String> {
+pub fn index_of_build(version: &str) -> Option<SafeUrl> {
     let is_variant = |tag: &&str| {
         *tag == "cpu" || tag.strip_prefix("cu").is_some_and(|it| it.parse::<u16>().is_ok())
     };
-    Some(format!("{INDEX}/{}", version.split_once('+').map(|(_, tag)| tag).filter(is_variant)?))
+    Some(index_of_variant(version.split_once('+').map(|(_, tag)| tag).filter(is_variant)?))
 }
 
 pub(super) fn companion_version(name: &str, torch: &str) -> Option<String> {
@@ -162,6 +163,10 @@ fn variant_tag(cuda: Version) -> String {
     format!("cu{}{}", cuda.major(), cuda.minor())
 }
 
-pub(super) fn index_url(cuda: Version) -> String {
-    format!("{INDEX}/{}", variant_tag(cuda))
+pub(super) fn index_url(cuda: Version) -> SafeUrl {
+    index_of_variant(&variant_tag(cuda))
+}
+
+fn index_of_variant(tag: &str) -> SafeUrl {
+    format!("{INDEX}/{tag}").parse().expect("a tag has only letters and digits")
 }

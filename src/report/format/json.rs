@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::findings::{
-    self as report, Confidence, Detail, Entry, Fix, Layer, Location, Plan, Severity, Skipped,
+    self as report, Confidence, Detail, Entry, Fix, Layer, Location, Plan, Scope, Severity, Skipped,
 };
 
 const SCHEMA_VERSION: u32 = 1;
@@ -20,6 +20,9 @@ struct Report<'a> {
     command: &'static str,
     /// What was checked, such as an environment's path.
     subject: &'a str,
+    /// Present for an environment and for a lock.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    scope: Option<&'a Scope>,
     verdict: Verdict,
     /// What was found in each layer that was looked at.
     #[schemars(with = "BTreeMap<String, String>")]
@@ -39,6 +42,8 @@ struct Report<'a> {
 #[derive(Serialize, JsonSchema)]
 struct Outcome<'a> {
     subject: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    scope: Option<&'a Scope>,
     target: Option<&'a str>,
     verdict: Verdict,
     #[schemars(with = "BTreeMap<String, String>")]
@@ -102,6 +107,7 @@ pub(super) fn render(report: &report::Report) -> String {
     let verdict = |passed| if passed { Verdict::Pass } else { Verdict::Fail };
     let results = report.parts.iter().map(|part| Outcome {
         subject: &part.subject,
+        scope: part.scope.as_ref(),
         target: part.target.as_deref(),
         verdict: verdict(report.accepts(part)),
         layers: &part.layers,
@@ -113,6 +119,7 @@ pub(super) fn render(report: &report::Report) -> String {
         stackcheck_version: env!("CARGO_PKG_VERSION"),
         command: report.command,
         subject: &report.subject,
+        scope: report.scope.as_ref(),
         verdict: verdict(report.passed()),
         layers: &report.layers,
         findings: findings.collect(),

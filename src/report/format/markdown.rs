@@ -18,11 +18,12 @@ impl Display for Markdown<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let Self { report, verbose } = *self;
         writeln!(f, "## stackcheck {}: {}\n", report.command, inline(&report.subject))?;
+        summary::scope(report).iter().try_for_each(|it| writeln!(f, "{}\n", inline(it)))?;
         if report.is_verdict {
             writeln!(f, "**{}**\n", summary::verdict(report))?;
         }
-        if let Some(table) = summary::overview(report) {
-            write_table(f, &table)?;
+        for table in summary::overview(report).iter().chain(&summary::scopes_of_parts(report)) {
+            write_table(f, table)?;
         }
         for section in &report.sections {
             match section {
@@ -39,6 +40,7 @@ impl Display for Markdown<'_> {
                 Part::Heading(text) => writeln!(f, "### {}\n", inline(&text))?,
                 Part::Table(table) => write_table(f, &table)?,
                 Part::Commands(lines) => write_block(f, lines)?,
+                Part::Diff(diff) => write_block(f, diff.lines())?,
                 Part::Lines(lines) => {
                     write_block(f, lines.iter().map(|(label, text)| format!("{label}: {text}")))?
                 }

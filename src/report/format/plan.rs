@@ -4,12 +4,13 @@ use indicatif::DecimalBytes;
 use itertools::Itertools;
 
 use crate::findings::{Conflict, Finding, Fix, PackageChange, Plan, Report, Table};
-use crate::words::{count, some};
+use crate::words::{count, quote, some};
 
 pub(super) enum Part<'a> {
     Heading(String),
     Table(Table),
     Commands(&'a [String]),
+    Diff(&'a str),
     /// Each after its label.
     Lines(Vec<(&'static str, String)>),
     Fixes(&'a [Fix]),
@@ -47,11 +48,16 @@ pub(super) fn parts(plan: &Plan, verbose: bool) -> Vec<Part<'_>> {
         (is_news && !rows.is_empty())
             .then(|| Part::Table(Table::new(&["Package", "From", "To", "Why"], rows))),
     );
+    parts.extend(plan.edits.iter().filter(|_| is_news).map(|edit| Part::Diff(&edit.diff)));
     match &plan.applied {
         None => parts.push(Part::Commands(&plan.commands)),
         Some(applied) => {
             parts.push(Part::Lines(
-                applied.undo.iter().map(|script| ("to undo", format!("bash {script}"))).collect(),
+                applied
+                    .undo
+                    .iter()
+                    .map(|script| ("to undo", format!("bash {}", quote(script))))
+                    .collect(),
             ));
             if !applied.left.is_empty() {
                 parts.extend([
@@ -93,9 +99,7 @@ fn heading(plan: &Plan) -> String {
     };
     match &plan.applied {
         Some(applied) if applied.undo.is_some() => "Plan applied".into(),
-        _ if plan.commands.is_empty() && plan.remaining.is_empty() && plan.conflicts.is_empty() => {
-            "Nothing needs to change".into()
-        }
+        _ if plan.is_empty() => "Nothing needs to change".into(),
         _ if plan.commands.is_empty() => "No plan".into(),
         _ => format!("Plan{}: {result}", size.unwrap_or_default()),
     }

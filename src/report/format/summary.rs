@@ -29,6 +29,19 @@ pub(super) fn overview(report: &Report) -> Option<Table> {
     (!report.layers.is_empty()).then(|| Table::new(&["Layer", "Found", "Result"], rows))
 }
 
+/// The project and the parts of it that were checked, if the subject has one.
+pub(super) fn scope(report: &Report) -> Option<String> {
+    report.scope.as_ref()?.summary(&report.subject)
+}
+
+/// The same for each of a policy's subjects.
+pub(super) fn scopes_of_parts(report: &Report) -> Option<Table> {
+    let rows =
+        report.parts.iter().filter_map(|part| Some(vec![part.subject.clone(), scope(part)?]));
+    Some(Table::new(&["Subject", "Checked as"], rows.unique()))
+        .filter(|table| !table.rows.is_empty())
+}
+
 fn parts_table(report: &Report) -> Table {
     let targets = report.parts.iter().filter_map(|part| part.target.as_deref()).unique();
     let header = ["Subject"].into_iter().chain(targets).collect_vec();

@@ -30,10 +30,12 @@ impl Display for Text<'_> {
             _ => None,
         };
         if let Some(title) = title {
-            writeln!(f, "{BOLD}{title}{BOLD:#} {}\n", printable(&report.subject))?;
+            writeln!(f, "{BOLD}{title}{BOLD:#} {}", printable(&report.subject))?;
+            summary::scope(report).iter().try_for_each(|it| writeln!(f, "  {}", printable(it)))?;
+            writeln!(f)?;
         }
-        if let Some(table) = summary::overview(report) {
-            write_table(f, &table)?;
+        for table in summary::overview(report).iter().chain(&summary::scopes_of_parts(report)) {
+            write_table(f, table)?;
         }
         for section in &report.sections {
             match section {
@@ -80,6 +82,9 @@ impl Display for PlanText<'_> {
                 f,
                 lines.iter().map(|it| format!("{COMMAND}{}{COMMAND:#}", printable(it))),
             ),
+            Part::Diff(diff) => {
+                write_indented(f, diff.lines().map(|it| printable(it).into_owned()))
+            }
             Part::Lines(lines) => write_indented(
                 f,
                 lines.iter().map(|(label, text)| format!("{label}: {}", printable(text))),

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use super::context::{Shell, operands};
+use super::action::{Action, Tool};
+use super::context::Shell;
 use crate::inspect::is_outside_name;
+use crate::lock::Invocation;
 use crate::python::CondaManager;
-use crate::words::quote;
 
 impl Shell {
     pub(super) fn conda_install(
@@ -15,27 +16,28 @@ impl Shell {
         specs: &[String],
         reinstall: bool,
         channels: &[String],
-    ) -> String {
+    ) -> Action {
         match self.pixi_project() {
             // Its manifest has the channels, and its lock the builds.
             Some(project) if reinstall => {
                 let names = specs.iter().filter_map(|spec| spec.split(is_outside_name).next());
-                pixi(project, "reinstall", &names.map(str::to_owned).collect_vec())
+                pixi(project, &["reinstall"], &names.map(str::to_owned).collect_vec())
             }
-            Some(project) => pixi(project, "add", specs),
+            Some(project) => pixi(project, &["add"], specs),
             None => {
-                let channels =
-                    channels.iter().map(|name| format!(" --channel {}", quote(name))).join("");
-                let force = if reinstall { " --force-reinstall" } else { "" };
-                format!("{}{channels}{force} {}", self.conda_command("install"), operands(specs))
+                let install = self
+                    .conda_command("install")
+                    .option("--channel", channels)
+                    .args_if(reinstall, &["--force-reinstall"]);
+                Action::Run(Tool::Conda, install.operands(specs, &[]))
             }
         }
     }
 
-    pub(super) fn conda_remove(&self, names: &[String]) -> String {
+    pub(super) fn conda_remove(&self, names: &[String]) -> Action {
         match self.pixi_project() {
-            Some(project) => pixi(project, "remove", names),
-            None => format!("{} {}", self.conda_command("remove"), operands(names)),
+            Some(project) => pixi(project, &["remove"], names),
+            None => Action::Run(Tool::Conda, self.conda_command("remove").operands(names, &[])),
         }
     }
 
@@ -43,16 +45,17 @@ impl Shell {
         if let Some((CondaManager::Pixi(project), _)) = &self.conda { Some(project) } else { None }
     }
 
-    fn conda_command(&self, action: &str) -> String {
+    fn conda_command(&self, action: &str) -> Invocation {
         match &self.conda {
             Some((CondaManager::Program(program), prefix)) => {
-                format!("{program} {action} --yes --prefix {}", quote(prefix))
+                Invocation::new(program).args([action, "--yes"]).option("--prefix", [prefix])
             }
-            _ => format!("conda {action} --yes"),
+            _ => Invocation::new("conda").args([action, "--yes"]),
         }
     }
 }
 
-pub(super) fn pixi(project: &Path, action: &str, packages: &[String]) -> String {
-    format!("pixi {action} --manifest-path {} {}", quote(project), operands(packages))
+pub(super) fn pixi(project: &Path, action: &[&str], packages: &[String]) -> Action {
+    let command = Invocation::new("pixi").args(action).option("--manifest-path", [project]);
+    Action::Run(Tool::Conda, command.operands(packages, &[]))
 }

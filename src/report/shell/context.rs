@@ -1,18 +1,16 @@
 //! What decides how a step is spelled.
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use itertools::Itertools;
-
-use crate::elf::Machine;
+use super::list::List;
+use super::project::{Project, Stage};
 use crate::inspect::Origin;
-use crate::lock::{Indexes, LockFile, LockKind, Pins, Section};
+use crate::lock::{Indexes, LockFile, LockKind, ProjectFile, Selection, markers_of};
 use crate::python::requirements::Markers;
-use crate::python::{CondaManager, Environment, Installation, Packages};
-use crate::source::{Source, System, paths};
-use crate::words::quote;
+use crate::python::{CondaManager, Environment, Installation};
+use crate::source::System;
 
 /// What decides how a step is spelled: the installer, the interpreter, and who will run it.
 #[derive(Debug, Clone, Default)]
@@ -44,39 +42,6 @@ pub enum Installer {
     Listed(List),
 }
 
-#[derive(Debug, Clone)]
-pub struct Project {
-    pub folder: PathBuf,
-    /// Those that apply to this platform.
-    pub pins: Pins,
-    pub stage: Stage,
-    /// The list that brought each installed package, directly or not.
-    pub homes: BTreeMap<String, Section>,
-    /// A marker for new lines, where their releases do not suit each Python that it supports.
-    pub only_where: Option<String>,
-}
-
-/// How far a project has got, and so how far a change to it has to go.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
-    Declared,
-    Locked,
-    Installed,
-}
-
-/// A requirements file or a `pylock.toml`.
-#[derive(Debug, Clone)]
-pub struct List {
-    pub path: PathBuf,
-    /// Those that apply to this platform.
-    pub pins: Pins,
-    /// Whether a line can be changed alone. Where there are hashes, it has to be compiled again.
-    pub is_editable: bool,
-    /// `\n` or `\r\n`, as `printf` takes it.
-    pub line_end: &'static str,
-    pub is_last_line_ended: bool,
-}
-
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) enum SystemInstaller {
     #[default]
@@ -97,58 +62,69 @@ impl Shell {
         }
     }
 
-    /// For the environment that installing `file` would make.
+    /// For `environment`, which installing `selection` of `file` would make.
     pub fn before_install(
         base: &System,
-        file: &LockFile,
+        file: &Arc<LockFile>,
+        selection: &Selection,
+        environment: &Environment,
         markers: &Markers,
-        prefix: &Path,
     ) -> Self {
-        let project = |stage| {
-            Installer::UvProject(Project::read(&Source::Live, file.folder(), stage, markers))
-        };
-        let installer = match file.kind {
-            LockKind::UvLock => project(Stage::Locked),
-            LockKind::Project if file.folder().join("uv.lock").exists() => project(Stage::Locked),
-            LockKind::Project => project(Stage::Declared),
-            LockKind::Pylock | LockKind::Requirements => Installer::Listed(List {
-                path: file.path.clone(),
+        let installer = match file.workspace.clone() {
+            Some(workspace) => {
+                let stage =
+                    if file.kind == LockKind::UvLock { Stage::Locked } else { Stage::Declared };
+                Installer::UvProject(Project::new(
+                    workspace,
+                    selection.clone(),
+                    stage,
+                    &environment.packages,
+                    markers,
+                ))
+            }
+            None => Installer::Listed(List {
+                file: Arc::clone(file),
                 pins: file.pins.applying(markers),
-                is_editable: file.is_plain_list(),
-                line_end: if file.text().contains("\r\n") { r"\r\n" } else { r"\n" },
-                is_last_line_ended: file.text().ends_with('\n'),
             }),
         };
-        let fix_arguments = Some(vec![file.path.clone().into()]);
-        Self { installer, python: Some(prefix.join("bin/python")), fix_arguments, ..Self::on(base) }
+        let python = Some(environment.installation.prefix.join("bin/python"));
+        Self { installer, python, ..Self::on(base) }
     }
 
     /// Writes commands so that they change this environment, and the change lasts.
     pub fn for_environment(system: &System, environment: &Environment) -> Self {
+        // Without its project's files, the commands can still change the environment itself.
+        let project = ProjectFile::of_environment(system, environment, None).unwrap_or_default();
+        Self::for_project_environment(system, environment, project.as_ref())
+    }
+
+    /// As [`Self::for_environment`], where its project is already known.
+    pub fn for_project_environment(
+        system: &System,
+        environment: &Environment,
+        project: Option<&ProjectFile>,
+    ) -> Self {
         let Environment { installation, packages, conda, .. } = environment;
         let Installation { prefix, interpreter, made_by_uv, .. } = installation;
-        let project = paths::folder_of(prefix);
-        let chosen = system.variables.path("UV_PROJECT_ENVIRONMENT");
-        let is_projects =
-            prefix.ends_with(".venv") || chosen.is_some_and(|it| project.join(it) == *prefix);
-        let is_locked = is_projects && system.source.exists(project.join("uv.lock"));
+        let synced = project.filter(|project| project.is_synced_by_uv()).and_then(|project| {
+            let (selection, stage) = (project.selection.clone(), Stage::Installed(prefix.clone()));
+            Some(Project::new(
+                project.file.workspace.clone()?,
+                selection,
+                stage,
+                packages,
+                &markers_of(environment),
+            ))
+        });
         let installed_by =
             |origin| packages.iter().filter(|package| package.origin == origin).count();
         let uses_uv = installed_by(Origin::Uv) > installed_by(Origin::Pip)
             || (*made_by_uv && packages.get("pip").is_none());
         Self {
-            installer: match (is_locked, uses_uv) {
-                (true, _) => {
-                    let markers = Markers::new(installation.version, Machine::of_this_program());
-                    let project =
-                        Project::read(&system.source, project, Stage::Installed, &markers);
-                    Installer::UvProject(Project {
-                        homes: homes(&project.pins, packages),
-                        ..project
-                    })
-                }
-                (_, true) => Installer::Uv,
-                _ => Installer::Pip,
+            installer: match synced {
+                Some(project) => Installer::UvProject(project),
+                None if uses_uv => Installer::Uv,
+                None => Installer::Pip,
             },
             python: interpreter.as_ref().map(|interpreter| interpreter.path.clone()),
             conda: (!conda.is_empty())
@@ -169,72 +145,7 @@ impl Shell {
         self
     }
 
-    pub(super) fn words_for_indexes(&self, index_flag: &str) -> impl Iterator<Item = String> {
-        let Indexes { index, find_links, .. } = &self.indexes;
-        // uv lets an index have a name, as in `ours=URL`, and pip does not.
-        let unnamed = move |url: &'_ String| match url.split_once('=') {
-            Some((name, url)) if index_flag != "--index" && !name.contains('/') => url.to_owned(),
-            _ => url.clone(),
-        };
-        let indexes = index.iter().map(move |url| format!("{index_flag} {}", quote(unnamed(url))));
-        indexes.chain(find_links.iter().map(|place| format!("--find-links {}", quote(place))))
+    pub(super) fn python(&self) -> &Path {
+        self.python.as_deref().unwrap_or("python".as_ref())
     }
-
-    pub(super) fn python(&self) -> String {
-        self.python.as_ref().map_or_else(|| "python".to_owned(), quote)
-    }
-}
-
-impl Project {
-    fn read(source: &Source, folder: &Path, stage: Stage, markers: &Markers) -> Self {
-        let path = folder.join("pyproject.toml");
-        let pins = Pins::of_project(&path, &source.read_text(&path).unwrap_or_default());
-        Self {
-            folder: folder.to_owned(),
-            pins: pins.applying(markers),
-            stage,
-            homes: BTreeMap::new(),
-            only_where: None,
-        }
-    }
-}
-
-/// A list counts only if all of it is installed.
-fn homes(pins: &Pins, packages: &Packages) -> BTreeMap<String, Section> {
-    // Extras such as `cpu` and `cu128` name the same packages, and differ in the build.
-    let names_build = |section: &Section| matches!(section, Section::Extra(name) if packages.iter().any(|it| it.version.ends_with(&format!("+{name}"))));
-    let lists = pins.iter().into_group_map_by(|pin| pin.section.clone()).into_iter();
-    let lists = lists.sorted_by_key(|(section, _)| {
-        (*section != Section::Main, !names_build(section), section.clone())
-    });
-    let mut homes = BTreeMap::new();
-    for (section, pins) in lists {
-        let mut pending = pins.iter().filter_map(|pin| packages.get(&pin.name)).collect_vec();
-        if section != Section::Main && pending.len() < pins.len() {
-            continue;
-        }
-        while let Some(package) = pending.pop() {
-            if !homes.contains_key(&package.name) {
-                homes.insert(package.name.clone(), section.clone());
-                let required =
-                    package.required_names.iter().filter(|name| package.always_requires(name));
-                pending.extend(
-                    required
-                        .filter_map(|name| packages.get(name))
-                        .filter(|it| !homes.contains_key(&it.name)),
-                );
-            }
-        }
-    }
-    homes
-}
-
-/// Package names, which must not be taken for options.
-pub(super) fn operands(names: &[String]) -> String {
-    let guard = if names.iter().any(|name| name.starts_with('-')) { "-- " } else { "" };
-    format!("{guard}{}", join(names))
-}
-
-pub(super) fn join(words: &[impl AsRef<OsStr>]) -> String {
-    words.iter().map(quote).join(" ")
 }

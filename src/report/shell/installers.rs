@@ -2,64 +2,72 @@
 
 use itertools::Itertools;
 
+use super::action::{Action, Tool};
 use super::conda::pixi;
-use super::context::{Installer, Shell, operands};
-use super::project::for_each_name;
+use super::context::{Installer, Shell};
 use crate::findings::Install;
 use crate::inspect::name_in;
+use crate::lock::{Invocation, uv};
+use crate::summaries::Place;
 use crate::words::quote;
 
 impl Shell {
-    pub(super) fn install(&self, install: &Install) -> Vec<String> {
-        let Install { packages, along, index_url, reinstall, from_source } = install;
-        let all = [&packages[..], along].concat();
-        match (&self.installer, self.pixi_project().filter(|_| !from_source)) {
-            (_, Some(project)) if *reinstall => {
-                return vec![pixi(
-                    project,
-                    "reinstall",
-                    &all.iter().map(|it| name_in(it)).collect_vec(),
-                )];
+    pub(super) fn install(&self, install: &Install) -> Vec<Action> {
+        let all = [&install.packages[..], &install.along].concat();
+        let with_uv = |python| uv::pip_install(python, install, &self.indexes);
+        match (&self.installer, self.pixi_project().filter(|_| !install.from_source)) {
+            (_, Some(project)) if install.reinstall => {
+                vec![pixi(project, &["reinstall"], &all.iter().map(|it| name_in(it)).collect_vec())]
             }
-            (_, Some(project)) => return vec![pixi(project, "add --pypi", &all)],
-            (Installer::UvProject(project), _) => return project.install(install, self),
-            (Installer::Listed(list), _) if !reinstall => return list.require(install, self),
-            _ => {}
+            (_, Some(project)) => vec![pixi(project, &["add", "--pypi"], &all)],
+            (Installer::Pip, _) => {
+                vec![Action::Run(
+                    Tool::Pip,
+                    self.pip_install(install).operands(&all, &install.urls),
+                )]
+            }
+            (Installer::Uv, _) => vec![Action::Run(Tool::UvInstall, with_uv(Some(self.python())))],
+            (Installer::UvProject(project), _) => project.install(install, self),
+            (Installer::Listed(list), _) if install.reinstall => {
+                let file = quote(&list.file.path);
+                vec![Action::Manual(format!("{} # once {file} is installed", with_uv(None)))]
+            }
+            (Installer::Listed(list), _) => list.require(install, &self.indexes),
         }
-        let (index, mut words) = (index_url.as_deref().map(quote), Vec::new());
-        if matches!(self.installer, Installer::Pip) {
-            words.push(format!("{} -m pip install", self.python()));
-            words.extend(reinstall.then(|| "--force-reinstall --no-deps".into()));
-            words.extend(from_source.then(|| "--no-cache-dir --no-build-isolation".into()));
-            words.extend(index.map(|url| format!("--extra-index-url {url}")));
-            words.extend(self.words_for_indexes("--extra-index-url"));
-        } else {
-            words.push("uv pip install".into());
-            let exists = matches!(self.installer, Installer::Uv);
-            words.extend(exists.then(|| format!("--python {}", self.python())));
-            words.extend(reinstall.then(|| "--reinstall --no-deps".into()));
-            words.extend(from_source.then(|| "--no-cache --no-build-isolation".into()));
-            words.extend(
-                index.map(|url| format!("--index {url} --index-strategy unsafe-best-match")),
-            );
-            words.extend(self.words_for_indexes("--index"));
-        }
-        words.extend(from_source.then(|| for_each_name("--no-binary", packages)));
-        words.push(operands(&all));
-        if let Installer::Listed(list) = &self.installer {
-            words.push(format!("# once {} is installed", quote(&list.path)));
-        }
-        vec![words.join(" ")]
     }
 
-    pub(super) fn uninstall(&self, names: &[String]) -> Vec<String> {
-        let (python, packages) = (self.python(), operands(names));
+    pub(super) fn uninstall(&self, names: &[String]) -> Vec<Action> {
         match (&self.installer, self.pixi_project()) {
-            (_, Some(project)) => vec![pixi(project, "remove --pypi", names)],
-            (Installer::Pip, _) => vec![format!("{python} -m pip uninstall --yes {packages}")],
-            (Installer::Uv, _) => vec![format!("uv pip uninstall --python {python} {packages}")],
+            (_, Some(project)) => vec![pixi(project, &["remove", "--pypi"], names)],
+            (Installer::Pip, _) => {
+                vec![Action::Run(Tool::Pip, self.pip(&["uninstall", "--yes"]).operands(names, &[]))]
+            }
+            (Installer::Uv, _) => {
+                vec![Action::Run(Tool::UvUninstall, uv::pip_uninstall(self.python(), names))]
+            }
             (Installer::UvProject(project), _) => project.uninstall(names, self),
             (Installer::Listed(list), _) => list.drop(names),
         }
+    }
+
+    fn pip_install(&self, install: &Install) -> Invocation {
+        let mut pip = self
+            .pip(&["install"])
+            .args_if(install.reinstall, &["--force-reinstall"])
+            .args_if(install.reinstall || install.no_deps, &["--no-deps"])
+            .args_if(install.from_source, &["--no-cache-dir", "--no-build-isolation"]);
+        if let Some(url) = &install.index_url {
+            pip = pip.place("--extra-index-url", "", &Place::Url(url.clone()));
+        }
+        for repository in self.indexes.repositories() {
+            let flag = if repository.is_flat() { "--find-links" } else { "--extra-index-url" };
+            pip = pip.place(flag, "", &repository.place);
+        }
+        let built = install.packages.iter().filter(|_| install.from_source);
+        pip.option("--no-binary", built.map(|line| name_in(line)))
+    }
+
+    fn pip(&self, words: &[&str]) -> Invocation {
+        Invocation::new(self.python()).args(["-m", "pip"]).args(words)
     }
 }

@@ -1,135 +1,149 @@
-//! Commands that change a uv project's own requirements, and its lock with them.
+//! A uv project, as far as changing its requirements has to know it.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::context::{Project, Shell, Stage, operands};
-use crate::findings::Install;
 use crate::inspect::name_in;
-use crate::lock::{Pin, Section};
-use crate::words::quote;
+use crate::lock::{Pin, Pins, Repository, Section, Selection, Workspace};
+use crate::python::Packages;
+use crate::python::requirements::Markers;
+
+#[derive(Debug, Clone)]
+pub struct Project {
+    pub workspace: Arc<Workspace>,
+    /// The parts of it that are installed, or would be.
+    pub selection: Selection,
+    /// The lines that bear on those parts, on this platform.
+    pub pins: Pins,
+    /// The only index from which a package may come, by the package's name.
+    pub tied: BTreeMap<String, Repository>,
+    pub stage: Stage,
+    /// A marker for new lines, where their releases do not suit each Python that it supports.
+    pub only_where: Option<String>,
+    /// The line that brought each package, directly or not.
+    homes: BTreeMap<String, Pin>,
+}
+
+/// How far a project has got, and so how far a change to it has to go.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Stage {
+    Declared,
+    Locked,
+    /// With the prefix of its environment.
+    Installed(PathBuf),
+}
+
+/// One list of requirements, in the `pyproject.toml` of one member.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct ListName {
+    pub path: PathBuf,
+    /// `None` for the root.
+    pub member: Option<String>,
+    pub section: Section,
+}
+
+/// A line that a list gets, with the one that it replaces.
+pub(super) struct NewLine<'a> {
+    pub text: String,
+    pub replaces: Option<&'a Pin>,
+}
 
 impl Project {
-    pub(super) fn install(&self, install: &Install, shell: &Shell) -> Vec<String> {
-        let Install { packages, along, index_url, reinstall, from_source } = install;
-        let mut options = Vec::new();
-        if *reinstall {
-            options.push(for_each_name("--reinstall-package", packages));
-        }
-        if *from_source {
-            options.extend(
-                ["--no-binary-package", "--no-build-isolation-package"]
-                    .map(|flag| for_each_name(flag, packages)),
-            );
-        }
-        options.extend(index_url.iter().map(|url| format!("--index {}", quote(url))));
-        options.extend(shell.words_for_indexes("--index"));
-        let (listed, indirect): (Vec<_>, Vec<_>) =
-            along.iter().partition(|it| self.pins.for_package(it).any(|pin| !pin.admits(it)));
-        if self.stage != Stage::Declared {
-            options.extend(indirect.iter().map(|pin| format!("--upgrade-package {}", quote(pin))));
-        }
-
-        let declared = packages.iter().filter(|_| !reinstall || *from_source).chain(listed);
-        let lines = declared.flat_map(|line| self.as_declared(line)).into_group_map();
-        let lists = lines.into_iter().sorted().collect_vec();
-        let add = |(section, lines): &(Section, Vec<String>), options: &[String]| {
-            self.command(
-                "add",
-                section.flag("--optional").iter().chain(options).chain([&operands(lines)]),
-            )
+    pub(super) fn new(
+        workspace: Arc<Workspace>,
+        selection: Selection,
+        stage: Stage,
+        packages: &Packages,
+        markers: &Markers,
+    ) -> Self {
+        let mut project = Self {
+            pins: workspace.pins_for(&selection).applying(markers),
+            tied: workspace.tied_indexes(markers, &selection),
+            workspace,
+            selection,
+            stage,
+            only_where: None,
+            homes: BTreeMap::new(),
         };
-        let homes = self.lists_with(packages.iter().chain(along));
-        // `uv add` resolves the whole project, and installs the one list that it changes.
-        if let [only] = &lists[..]
-            && (self.stage != Stage::Installed
-                || homes.iter().eq(Some(&only.0).filter(|it| **it != Section::Main)))
-        {
-            options.extend(self.stage.flag());
-            return vec![add(only, &options)];
-        }
-        let last = match self.stage {
-            Stage::Declared if !lists.is_empty() => None,
-            Stage::Declared | Stage::Locked if !reinstall => Some(self.command("lock", &options)),
-            _ => {
-                options.extend(homes.iter().filter_map(|list| list.flag("--extra")));
-                Some(self.command("sync --inexact", &options))
+        project.homes = project.find_homes(packages);
+        project
+    }
+
+    /// The lines that make it install `requirement`. Each line that rules that out is replaced, under
+    /// its own marker. One of the installed lists gets it in any case.
+    pub(super) fn lines_for(&self, requirement: &str) -> Vec<(ListName, NewLine<'_>)> {
+        let name = name_in(requirement);
+        // The index decides the build, and has others for other platforms.
+        let text = match requirement.split_once('+') {
+            Some((public, _)) if self.tied.contains_key(&name) && !requirement.contains('@') => {
+                public
             }
+            _ => requirement,
         };
-        lists.iter().map(|list| add(list, &["--frozen".into()])).chain(last).collect()
-    }
-
-    /// The extras and groups that brought these packages.
-    pub fn lists_with<'a>(
-        &self,
-        requirements: impl Iterator<Item = &'a String>,
-    ) -> BTreeSet<Section> {
-        let homes = requirements.filter_map(|line| self.homes.get(&name_in(line)));
-        homes.filter(|list| **list != Section::Main).cloned().collect()
-    }
-
-    /// `uv remove` takes only what the project lists. The rest came with those, or by hand.
-    pub(super) fn uninstall(&self, names: &[String], shell: &Shell) -> Vec<String> {
-        let pins = names.iter().flat_map(|name| self.pins.for_package(name));
-        let listed =
-            pins.map(|pin| (pin.section.clone(), pin.name.clone())).unique().into_group_map();
-        let removals = listed.into_iter().sorted().map(|(section, names)| {
-            let only_edits = if self.stage == Stage::Declared { "--frozen" } else { "--no-sync" };
-            self.command(
-                "remove",
-                section.flag("--optional").iter().chain([&only_edits.into(), &operands(&names)]),
-            )
-        });
-        let uninstall = format!("uv pip uninstall --python {} {}", shell.python(), operands(names));
-        removals.chain((self.stage == Stage::Installed).then_some(uninstall)).collect()
-    }
-
-    /// In each list that has its package, and under the same marker, so that uv replaces that line.
-    fn as_declared(&self, requirement: &str) -> Vec<(Section, String)> {
-        let under = |marker: Option<&str>| match marker {
-            Some(marker) => format!("{requirement} ;{marker}"),
-            None => requirement.to_owned(),
+        let pins = self.pins.for_package(requirement).collect_vec();
+        let mut replaced =
+            pins.iter().copied().filter(|pin| !pin.admits(requirement)).collect_vec();
+        if !replaced.iter().any(|pin| self.is_installed(pin)) {
+            replaced.extend(pins.iter().copied().find(|pin| self.is_installed(pin)));
+        }
+        let under = |text: String, marker: Option<&str>| match marker.or(self.only_where.as_deref())
+        {
+            Some(marker) => format!("{text} ;{marker}"),
+            None => text,
         };
-        let like = |pin: &Pin| {
-            let own = pin.requirement.split_once(';').map(|(_, marker)| marker);
-            (pin.section.clone(), under(own.or(self.only_where.as_deref())))
-        };
-        let places = self.pins.for_package(requirement).map(like).collect_vec();
-        if !places.is_empty() {
-            return places;
+        let mut lines = Vec::new();
+        for pin in &replaced {
+            // A line for one Python alone stands beside the line for the others.
+            let replaces =
+                Some(*pin).filter(|pin| pin.marker().is_some() || self.only_where.is_none());
+            let text = under(pin.with_own_extras(text), pin.marker());
+            lines.push((self.list_of(pin), NewLine { text, replaces }));
         }
-        let home = self.homes.get(&name_in(requirement)).cloned().unwrap_or_default();
-        vec![(home, under(self.only_where.as_deref()))]
-    }
-
-    fn command<'a>(&self, action: &str, words: impl IntoIterator<Item = &'a String>) -> String {
-        let start = format!("uv {action} --project {}", quote(&self.folder));
-        words.into_iter().fold(start, |line, word| line + " " + word)
-    }
-}
-
-impl Stage {
-    fn flag(self) -> Option<String> {
-        match self {
-            Self::Declared => Some("--frozen".into()),
-            Self::Locked => Some("--no-sync".into()),
-            Self::Installed => None,
+        if !replaced.iter().any(|pin| self.is_installed(pin)) {
+            let list =
+                self.homes.get(&name).map_or_else(|| self.main_list(), |pin| self.list_of(pin));
+            lines.push((list, NewLine { text: under(text.to_owned(), None), replaces: None }));
         }
+        lines
     }
-}
 
-impl Section {
-    /// uv's commands differ in their word for an extra.
-    fn flag(&self, for_extra: &str) -> Option<String> {
-        match self {
-            Self::Main => None,
-            Self::Extra(name) => Some(format!("{for_extra} {}", quote(name))),
-            Self::Group(name) => Some(format!("--group {}", quote(name))),
+    pub(super) fn list_of(&self, pin: &Pin) -> ListName {
+        self.list(pin.location.path.as_ref(), pin.section.clone())
+    }
+
+    fn main_list(&self) -> ListName {
+        let project = self.workspace.selected(&self.selection).find(|it| it.name.is_some());
+        self.list(&project.unwrap_or(&self.workspace.members[0]).path, Section::Main)
+    }
+
+    fn list(&self, path: &Path, section: Section) -> ListName {
+        let member = self.workspace.members.iter().skip(1).find(|it| it.path == path);
+        ListName { path: path.to_owned(), member: member.and_then(|it| it.name.clone()), section }
+    }
+
+    fn is_installed(&self, pin: &Pin) -> bool {
+        let mut members = self.workspace.selected(&self.selection);
+        self.selection.includes(&pin.section) && members.any(|it| it.path == *pin.location.path)
+    }
+
+    fn find_homes(&self, packages: &Packages) -> BTreeMap<String, Pin> {
+        let mut homes = BTreeMap::new();
+        for pin in
+            self.pins.iter().filter(|pin| self.is_installed(pin)).sorted_by_key(|it| &it.section)
+        {
+            let mut pending = Vec::from_iter(packages.get(&pin.name));
+            while let Some(package) = pending.pop() {
+                if !homes.contains_key(&package.name) {
+                    homes.insert(package.name.clone(), pin.clone());
+                    let required =
+                        package.required_names.iter().filter(|it| package.always_requires(it));
+                    pending.extend(required.filter_map(|name| packages.get(name)));
+                }
+            }
         }
+        homes
     }
-}
-
-pub(super) fn for_each_name(flag: &str, requirements: &[String]) -> String {
-    requirements.iter().map(|line| format!("{flag} {}", quote(name_in(line)))).join(" ")
 }

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use super::context::{Shell, SystemInstaller, join};
+use super::action::Action;
+use super::context::{Shell, SystemInstaller};
 use crate::findings::Step;
-use crate::words::quote;
+use crate::words::{quote, quote_all};
 
 /// An environment that uv made is often copied into a last stage that has no uv.
 const BORROW_UV: &str = "--mount=from=ghcr.io/astral-sh/uv,source=/uv,target=/bin/uv";
@@ -22,16 +23,17 @@ impl Shell {
                 let value = format!("{}\"${{{name}:+:${name}}}\"", quote(folder));
                 return vec![self.assignment(name, Some(value))];
             }
-            Step::Install(install) => self.install(install),
-            Step::Uninstall { packages } => self.uninstall(packages),
-            Step::CondaInstall { packages, reinstall, channels } => {
-                vec![self.conda_install(packages, *reinstall, channels)]
+            Step::Install(_)
+            | Step::Uninstall { .. }
+            | Step::CondaInstall { .. }
+            | Step::CondaRemove { .. } => {
+                self.actions(step).iter().map(Action::to_string).collect()
             }
-            Step::CondaRemove { packages } => vec![self.conda_remove(packages)],
             Step::FindPlan { keep } => {
                 let keep = keep.iter().map(|name| format!(" --keep {}", quote(name))).join("");
-                let spell =
-                    |arguments: &Vec<_>| format!("stackcheck fix {}{keep}", join(arguments));
+                let spell = |arguments: &Vec<std::ffi::OsString>| {
+                    format!("stackcheck fix {}{keep}", quote_all(arguments))
+                };
                 self.fix_arguments.iter().filter(|_| !self.in_image).map(spell).collect()
             }
             Step::SystemInstall { debian, fedora } => vec![match self.system_installer {
@@ -47,10 +49,23 @@ impl Shell {
                 vec![format!(r"printf '{start}%s\n' {line} | {sudo}tee -a {path}")]
             }
             Step::Run { command, as_root } => {
-                vec![format!("{}{}", if *as_root { sudo } else { "" }, join(command))]
+                vec![format!("{}{}", if *as_root { sudo } else { "" }, quote_all(command))]
             }
         };
         commands.into_iter().map(|command| self.as_line(command)).collect()
+    }
+
+    /// What `--apply` makes of a step. It leaves to the user all but those that change packages.
+    pub fn actions(&self, step: &Step) -> Vec<Action> {
+        match step {
+            Step::Install(install) => self.install(install),
+            Step::Uninstall { packages } => self.uninstall(packages),
+            Step::CondaInstall { packages, reinstall, channels } => {
+                vec![self.conda_install(packages, *reinstall, channels)]
+            }
+            Step::CondaRemove { packages } => vec![self.conda_remove(packages)],
+            _ => self.commands(step).into_iter().map(Action::Manual).collect(),
+        }
     }
 
     fn as_line(&self, command: String) -> String {
@@ -78,7 +93,7 @@ mod tests {
 
     use super::*;
     use crate::findings::Word;
-    use crate::report::shell::{Installer, Project, Stage};
+    use crate::report::shell::Installer;
 
     #[test]
     fn a_name_is_never_an_option() {
@@ -102,16 +117,6 @@ mod tests {
         let rows = [
             (Installer::Pip, "/e/python -m pip install torch==2.9.1"),
             (Installer::Uv, "uv pip install --python /e/python torch==2.9.1"),
-            (
-                Installer::UvProject(Project {
-                    folder: "/my app".into(),
-                    pins: <_>::default(),
-                    stage: Stage::Installed,
-                    homes: <_>::default(),
-                    only_where: None,
-                }),
-                "uv add --project '/my app' torch==2.9.1",
-            ),
         ];
         for (installer, expected) in rows {
             let shell = Shell { installer, python: Some("/e/python".into()), ..Shell::default() };

@@ -1,39 +1,39 @@
-//! One request: its certificates, its login, its redirects, and whether to try it again.
+//! Sends requests: with the right certificates, proxy and credentials, over connections that it reuses.
 
-use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use attohttpc::header::{AUTHORIZATION, HeaderName, LOCATION};
-use attohttpc::{ErrorKind, Method, ProxySettings, RequestBuilder, Response, Session};
+use ureq::http::StatusCode;
+use ureq::http::header::{AUTHORIZATION, HeaderName, LOCATION};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::{Agent, Proxy};
 use url::{Host, Url};
 
-use super::{Credentials, without_secrets};
+use super::credentials::{Authorization, Credentials};
+use super::proxy;
+use super::response::Response;
+use super::retry::Failure;
 use crate::error::{Error, Result};
+use crate::safe_url::SafeUrl;
 
 /// The variables in which pip finds a private certificate authority, the strongest first.
 const CERTIFICATE_VARIABLES: [&str; 4] =
     ["PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"];
 
-const MOST_FAILURES: u32 = 4;
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const MOST_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 10;
+/// Enough for every thread that downloads to keep its connection.
+const MAX_IDLE_CONNECTIONS: usize = 32;
 
-/// Proxies come from the usual variables.
 #[derive(Debug)]
 pub struct Client {
-    session: Session,
+    /// Each has its own proxy, and its own open connections.
+    direct: Agent,
+    http: Agent,
+    https: Agent,
     credentials: Credentials,
     /// Docker's rules then hold: plain HTTP is for loopback only, and loopback needs no proxy.
     pub(super) is_for_registry: bool,
-}
-
-pub(super) enum Failure {
-    /// Another attempt may succeed.
-    Passing(String),
-    /// As `Passing`, but it got further than any attempt before, so those no longer count.
-    Gaining(String),
-    Lasting(String),
 }
 
 pub fn certificate_bundle() -> Option<PathBuf> {
@@ -42,152 +42,147 @@ pub fn certificate_bundle() -> Option<PathBuf> {
 }
 
 impl Client {
-    /// A connection counts as stalled after `patience` without a byte.
-    pub fn new(credentials: Credentials, patience: Duration) -> Result<Self> {
-        let mut session = Session::new();
-        session.follow_redirects(false);
-        session.connect_timeout(patience);
-        session.read_timeout(patience);
-        let mut certificates = rustls_native_certs::load_native_certs().certs;
-        if let Some(bundle) = certificate_bundle() {
-            let (file, folder) =
-                (bundle.is_file().then_some(&*bundle), bundle.is_dir().then_some(&*bundle));
-            let private = rustls_native_certs::load_certs_from_paths(file, folder).certs;
-            if private.is_empty() {
-                return Err(Error::invalid(bundle, "no certificate can be read from it"));
-            }
-            certificates.extend(private);
-        }
-        certificates.into_iter().for_each(|certificate| session.add_root_certificate(certificate));
-        Ok(Self { session, credentials, is_for_registry: false })
+    /// A connection counts as stalled after `timeout` without a byte.
+    pub fn new(credentials: Credentials, timeout: Duration) -> Result<Self> {
+        #[expect(deprecated, reason = "the other provider needs a larger C toolchain to build")]
+        let cryptography = Arc::new(rustls::crypto::ring::default_provider());
+        let tls = TlsConfig::builder()
+            .root_certs(trusted_certificates()?)
+            .unversioned_rustls_crypto_provider(cryptography)
+            .build();
+        let agent = |proxy: Option<Proxy>| {
+            Agent::config_builder()
+                .user_agent(concat!("stackcheck/", env!("CARGO_PKG_VERSION")))
+                .http_status_as_error(false)
+                .max_redirects(0)
+                .max_idle_connections(MAX_IDLE_CONNECTIONS)
+                .max_idle_connections_per_host(MAX_IDLE_CONNECTIONS)
+                .timeout_resolve(Some(timeout))
+                .timeout_connect(Some(timeout))
+                .timeout_per_read(Some(timeout))
+                .timeout_per_write(Some(timeout))
+                .tls_config(tls.clone())
+                .proxy(proxy)
+                .build()
+                .new_agent()
+        };
+        Ok(Self {
+            direct: agent(None),
+            http: agent(proxy::for_scheme("http")?),
+            https: agent(proxy::for_scheme("https")?),
+            credentials,
+            is_for_registry: false,
+        })
     }
 
-    /// The answer, whatever its status. Redirects are followed here, since each server has a login
-    /// of its own.
+    /// The answer, whatever its status.
     pub(super) fn get(
         &self,
-        url: &Url,
+        url: &SafeUrl,
         header: Option<(HeaderName, &str)>,
     ) -> Result<Response, Failure> {
         self.get_as(None, url, header)
     }
 
-    /// `authorization` is for the server of `url` alone, and not for one to which that redirects.
+    /// `authorization` is for the server of `url` alone. Redirects are followed here, so that each
+    /// server gets only its own credentials.
     pub(super) fn get_as(
         &self,
-        authorization: Option<&str>,
-        url: &Url,
+        authorization: Option<&Authorization>,
+        url: &SafeUrl,
         header: Option<(HeaderName, &str)>,
     ) -> Result<Response, Failure> {
-        let (origin, mut url) = (url.origin(), url.clone());
-        for _ in 0..MOST_REDIRECTS {
-            let mut bare = url.clone();
-            let _ = (bare.set_username(""), bare.set_password(None));
-            let mut request = self.request(Method::GET, &bare)?;
-            if let Some(value) = authorization.filter(|_| url.origin() == origin) {
-                request = request.try_header(AUTHORIZATION, value)?;
-            }
-            if let Some(login) = self.credentials.for_url(&url) {
-                request = request.basic_auth(&login.user, Some(&login.password));
+        let (origin, mut url) = (url.with_secrets().origin(), url.clone());
+        for _ in 0..MAX_REDIRECTS {
+            let mut request = self.agent_for(&url)?.get(request_target(&url).as_str());
+            let given = authorization.filter(|_| url.with_secrets().origin() == origin);
+            if let Some(Authorization(value)) = given.cloned().or(self.credentials.for_url(&url)) {
+                request = request.header(AUTHORIZATION, value);
             }
             if let Some((name, value)) = &header {
                 request = request.header(name, *value);
             }
-            let response = request.send()?;
-            let location = header_of(&response, LOCATION);
-            let Some(next) = location.filter(|_| response.status().is_redirection()) else {
+            let mut response = Response::new(url.clone(), request.call()?);
+            let Some(next) = response.header(LOCATION).filter(|_| response.status.is_redirection())
+            else {
                 return Ok(response);
             };
-            url =
-                url.join(next).map_err(|why| Failure::Lasting(format!("a bad redirect: {why}")))?;
+            url = url
+                .join(next)
+                .map_err(|why| Failure::Permanent(format!("a bad redirect: {why}")))?;
+            response.short_body();
         }
-        Err(Failure::Lasting(format!("more than {MOST_REDIRECTS} redirects")))
+        Err(Failure::Permanent(format!("more than {MAX_REDIRECTS} redirects")))
     }
 
-    pub(super) fn request(&self, method: Method, url: &Url) -> Result<RequestBuilder, Failure> {
-        let request =
-            if method == Method::POST { self.session.post(url) } else { self.session.get(url) };
-        match (self.is_for_registry, is_loopback(url)) {
-            (true, true) => Ok(request.proxy_settings(ProxySettings::builder().build())),
-            (true, false) if url.scheme() != "https" => {
-                Err(Failure::Lasting(format!("{url} is plain HTTP, which is for loopback only")))
-            }
-            _ => Ok(request),
-        }
+    pub(super) fn post_form(
+        &self,
+        url: &SafeUrl,
+        form: &[(&str, &str)],
+    ) -> Result<Response, Failure> {
+        let request = self.agent_for(url)?.post(request_target(url).as_str());
+        Ok(Response::new(url.clone(), request.send_form(form.iter().copied())?))
     }
 
     /// Lets through only an answer that has what was asked of `url`.
-    pub(super) fn accept(&self, url: &Url, response: Response) -> Result<Response, Failure> {
-        let status = response.status();
-        let answer = format!("the server answers {status}");
-        let had_login = url.origin() == response.url().origin()
-            && self.credentials.for_url(url).is_some()
-            || self.credentials.for_url(response.url()).is_some();
-        Err(match status.as_u16() {
-            200 | 206 => return Ok(response),
-            401 | 403 if had_login => {
-                Failure::Lasting(format!("{answer} to the login that it was given"))
+    pub(super) fn accept(&self, url: &SafeUrl, response: Response) -> Result<Response, Failure> {
+        let is_same_server = url.with_secrets().origin() == response.url.with_secrets().origin();
+        let had_credentials = self.credentials.for_url(&response.url).is_some()
+            || (is_same_server && self.credentials.for_url(url).is_some());
+        let advice = match response.status {
+            StatusCode::OK | StatusCode::PARTIAL_CONTENT => return Ok(response),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN if had_credentials => {
+                " to the credentials that it was given"
             }
-            401 | 403 => Failure::Lasting(format!("{answer}; put a login for it in ~/.netrc")),
-            408 | 429 | 500.. => Failure::Passing(answer),
-            _ => Failure::Lasting(answer),
-        })
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+                "; put credentials for it in ~/.netrc"
+            }
+            _ => "",
+        };
+        Err(response.failure(format!("the server answers {}{advice}", response.status)))
+    }
+
+    fn agent_for(&self, url: &SafeUrl) -> Result<&Agent, Failure> {
+        let is_secure = url.scheme() == "https";
+        if self.is_for_registry && is_loopback(url) {
+            Ok(&self.direct)
+        } else if self.is_for_registry && !is_secure {
+            Err(Failure::Permanent(format!("{url} is plain HTTP, which is for loopback only")))
+        } else if url.with_secrets().host_str().is_some_and(proxy::is_exempt) {
+            Ok(&self.direct)
+        } else {
+            Ok(if is_secure { &self.https } else { &self.http })
+        }
     }
 }
 
-/// Repeats `attempt`, with longer and longer pauses. `url` names it in an error.
-pub(super) fn persist<T>(url: &Url, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
-    let mut failures = 0;
-    let reason = loop {
-        let why;
-        (failures, why) = match attempt() {
-            Ok(value) => return Ok(value),
-            Err(Failure::Lasting(why)) => break why,
-            Err(Failure::Gaining(why)) => (1, why),
-            Err(Failure::Passing(why)) => (failures + 1, why),
-        };
-        if failures == MOST_FAILURES {
-            break format!("{why}, in each of {failures} attempts");
+fn trusted_certificates() -> Result<RootCerts> {
+    let mut certificates = rustls_native_certs::load_native_certs().certs;
+    if let Some(bundle) = certificate_bundle() {
+        let (file, folder) =
+            (bundle.is_file().then_some(&*bundle), bundle.is_dir().then_some(&*bundle));
+        let private = rustls_native_certs::load_certs_from_paths(file, folder).certs;
+        if private.is_empty() {
+            return Err(Error::invalid(bundle, "no certificate can be read from it"));
         }
-        std::thread::sleep(FIRST_PAUSE * (1 << (failures - 1)));
-    };
-    Err(Error::invalid(without_secrets(url.as_str()), without_secrets(&reason)))
+        certificates.extend(private);
+    }
+    Ok(certificates.iter().map(|der| Certificate::from_der(der).to_owned()).into())
 }
 
-pub(super) fn is_loopback(url: &Url) -> bool {
-    match url.host() {
+/// The URL with its query and without its credentials, which go into a header.
+fn request_target(url: &SafeUrl) -> Url {
+    let mut target = url.redacted().with_secrets().clone();
+    target.set_query(url.with_secrets().query());
+    target.set_fragment(None);
+    target
+}
+
+pub(super) fn is_loopback(url: &SafeUrl) -> bool {
+    match url.with_secrets().host() {
         Some(Host::Domain(name)) => name == "localhost",
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),
         None => false,
-    }
-}
-
-pub(super) fn header_of(response: &Response, name: HeaderName) -> Option<&str> {
-    response.headers().get(name)?.to_str().ok()
-}
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        use io::ErrorKind::{InvalidData, TimedOut, UnexpectedEof, WouldBlock};
-        match error.kind() {
-            WouldBlock | TimedOut => Self::Passing("the download stalls".into()),
-            UnexpectedEof => Self::Passing("the download is cut short".into()),
-            InvalidData if error.to_string().contains("certificate") => Self::Lasting(format!(
-                "{error}; name your certificate authority's file in PIP_CERT or SSL_CERT_FILE"
-            )),
-            _ => Self::Passing(error.to_string()),
-        }
-    }
-}
-
-impl From<attohttpc::Error> for Failure {
-    fn from(error: attohttpc::Error) -> Self {
-        let text = error.to_string();
-        match error.into_kind() {
-            ErrorKind::Io(error) => error.into(),
-            ErrorKind::InvalidResponse(_) => Self::Passing(text),
-            _ => Self::Lasting(text),
-        }
     }
 }

@@ -1,28 +1,23 @@
-//! The logins that the user has for a server, and how they are kept out of messages.
+//! The credentials that the user has for each server.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use netrc::Netrc;
 use percent_encoding::percent_decode_str;
-use regex_lite::Regex;
-use url::{Origin, Url};
 
 use crate::error::{Error, Result};
+use crate::safe_url::SafeUrl;
 
-static URL: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"[a-z]+://[^\s"'`]+"#).expect("the pattern is valid"));
-
-/// It has no `Debug`, so that no log can show it.
+/// The value of an `Authorization` header. It has no `Debug`, so that no log can show it.
 #[derive(Clone)]
-pub(super) struct Login {
-    pub user: String,
-    pub password: String,
-}
+pub struct Authorization(pub(super) String);
 
-/// A lock's URLs carry no login, so each is found again by its server.
+/// A lock's URLs carry no credentials, so they are found again by the index that each belongs to.
 #[derive(Clone, Default)]
 pub struct Credentials {
-    by_server: Vec<(Origin, Login)>,
+    by_index: Vec<(SafeUrl, Authorization)>,
     netrc: Arc<Netrc>,
 }
 
@@ -34,35 +29,55 @@ impl Credentials {
                 .map_err(|_| Error::invalid(file, "it cannot be read as a .netrc"))
         };
         let netrc = Netrc::get_file().map(read).transpose()?.unwrap_or_default();
-        Ok(Self { by_server: Vec::new(), netrc: netrc.into() })
+        Ok(Self { by_index: Vec::new(), netrc: netrc.into() })
     }
 
-    /// Takes the login of each URL in `text` that has one.
-    pub fn add_from(&mut self, text: &str) {
-        let urls = URL.find_iter(text).filter_map(|found| Url::parse(found.as_str()).ok());
-        self.by_server.extend(urls.filter_map(|url| Some((url.origin(), Login::in_url(&url)?))));
+    /// Keeps the credentials in `url`, if it has any.
+    pub fn add_from(&mut self, url: &SafeUrl) {
+        self.by_index.extend(Authorization::in_url(url).map(|it| (url.clone(), it)));
     }
 
-    pub fn add(&mut self, server: &Url, user: String, password: String) {
-        self.by_server.push((server.origin(), Login { user, password }));
+    pub fn add(&mut self, index: SafeUrl, authorization: Authorization) {
+        self.by_index.push((index, authorization));
     }
 
-    pub(super) fn for_url(&self, url: &Url) -> Option<Login> {
-        let by_server = || self.by_server.iter().find(|(server, _)| *server == url.origin());
+    /// One server may have a token for each path, as GitLab has for each project. Its files lie
+    /// beside an index rather than under it, so the index that shares most of the path is taken.
+    pub(super) fn for_url(&self, url: &SafeUrl) -> Option<Authorization> {
+        let origin = url.with_secrets().origin();
+        let shared_parts = |index: &SafeUrl| {
+            let pairs = index.path().split('/').zip(url.path().split('/'));
+            pairs.take_while(|(a, b)| a == b).count()
+        };
+        let of_index = || {
+            let on_server =
+                self.by_index.iter().filter(|it| it.0.with_secrets().origin() == origin);
+            // Of equals, `max_by_key` takes the last, and the first is the strongest.
+            Some(on_server.rev().max_by_key(|(index, _)| shared_parts(index))?.1.clone())
+        };
         let in_netrc = || {
             let hosts = &self.netrc.hosts;
-            let entry = hosts.get(url.host_str()?).or(hosts.get("default"))?;
-            Some(Login { user: entry.login.clone(), password: entry.password.clone() })
+            let entry = hosts.get(url.with_secrets().host_str()?).or(hosts.get("default"))?;
+            Some(Authorization::basic(&entry.login, &entry.password))
         };
-        Login::in_url(url).or_else(|| Some(by_server()?.1.clone())).or_else(in_netrc)
+        Authorization::in_url(url).or_else(of_index).or_else(in_netrc)
     }
 }
 
-impl Login {
-    fn in_url(url: &Url) -> Option<Self> {
-        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let (user, password) = (decode(url.username()), decode(url.password().unwrap_or_default()));
-        (!user.is_empty() || !password.is_empty()).then_some(Self { user, password })
+impl Authorization {
+    pub fn basic(user: &str, password: &str) -> Self {
+        Self(format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))))
+    }
+
+    pub fn bearer(token: &str) -> Self {
+        Self(format!("Bearer {token}"))
+    }
+
+    fn in_url(url: &SafeUrl) -> Option<Self> {
+        let url = url.with_secrets();
+        let [user, password] = [url.username(), url.password().unwrap_or_default()]
+            .map(|text| percent_decode_str(text).decode_utf8_lossy());
+        (!user.is_empty() || !password.is_empty()).then(|| Self::basic(&user, &password))
     }
 }
 
@@ -72,34 +87,24 @@ impl std::fmt::Debug for Credentials {
     }
 }
 
-/// Takes the login out of each URL in `text`, and the query, where a signed URL has its token.
-pub fn without_secrets(text: &str) -> String {
-    let bare = |found: &regex_lite::Captures| {
-        let (scheme, rest) = found[0].split_once("://").unwrap_or_default();
-        let rest = rest.rsplit('@').next().unwrap_or_default();
-        format!("{scheme}://{}", rest.split('?').next().unwrap_or_default())
-    };
-    URL.replace_all(text, bare).into_owned()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_message_keeps_only_the_server_and_the_path() {
-        let text = "`https://me:p@ss/word@host:8/a.whl?token=1` and http://key@host/b failed";
-        assert_eq!(without_secrets(text), "`https://host:8/a.whl` and http://host/b failed");
-    }
-
-    #[test]
-    fn a_login_goes_only_to_its_own_server() {
+    fn credentials_go_only_to_their_own_server_and_to_the_nearest_path() {
         let mut credentials = Credentials::default();
-        credentials.add_from("--index-url https://me:a%2Fb@host/simple\n");
-        let password = |url: &str| Some(credentials.for_url(&url.parse().unwrap())?.password);
-        assert_eq!(password("https://host/files/a.whl").as_deref(), Some("a/b"));
+        for index in ["https://me:a%2Fb@host/1/pypi/simple", "https://me:other@host/2/pypi/simple"]
+        {
+            credentials.add_from(&index.parse().unwrap());
+        }
+        let sent = |url: &str| Some(credentials.for_url(&url.parse().unwrap())?.0);
+        for (path, password) in [("1/pypi/files", "a/b"), ("2/pypi/files", "other"), ("x", "a/b")] {
+            let expected = Authorization::basic("me", password).0;
+            assert_eq!(sent(&format!("https://host/{path}/a.whl")), Some(expected), "{path}");
+        }
         for other in ["http://host/a.whl", "https://host:8443/a.whl", "https://cdn.host/a.whl"] {
-            assert_eq!(password(other), None, "{other}");
+            assert_eq!(sent(other), None, "{other}");
         }
     }
 }

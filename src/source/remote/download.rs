@@ -4,13 +4,14 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
-use attohttpc::header::{CONTENT_LENGTH, CONTENT_RANGE, RANGE};
-use attohttpc::{Response, StatusCode};
-use url::Url;
+use ureq::http::StatusCode;
+use ureq::http::header::{CONTENT_LENGTH, RANGE};
 
-use super::client::{Client, Failure, header_of, persist};
-use super::without_secrets;
+use super::client::Client;
+use super::response::Response;
+use super::retry::{Failure, retry};
 use crate::error::{AtPath, Result};
+use crate::safe_url::SafeUrl;
 use crate::source::{Blob, Progress, wheel};
 
 /// For a file of no stated size. The largest real wheels have about 4 GiB.
@@ -27,16 +28,16 @@ struct Download<'a> {
 
 impl Client {
     /// Into a file that has no name, and so cannot be left behind.
-    pub fn download(&self, url: &Url, size: Option<u64>, progress: &Progress) -> Result<Blob> {
+    pub fn download(&self, url: &SafeUrl, size: Option<u64>, progress: &Progress) -> Result<Blob> {
         let file = wheel::spool().at(std::env::temp_dir())?;
         let mut download = Download { file: &file, received: 0, furthest: 0, size, progress };
-        persist(url, || {
+        retry(url, || {
             let Download { received, furthest, .. } = download;
-            tracing::debug!(url = without_secrets(url.as_str()), from = received, "download");
+            tracing::debug!(%url, from = received, "download");
             let rest = format!("bytes={received}-");
             let response = self.get(url, (received > 0).then_some((RANGE, &rest)))?;
             download.take(self.accept(url, response)?).map_err(|failure| match failure {
-                Failure::Passing(why) if download.furthest > furthest => Failure::Gaining(why),
+                Failure::Transient(why) if download.furthest > furthest => Failure::Progressed(why),
                 failure => failure,
             })
         })?;
@@ -46,25 +47,23 @@ impl Client {
 
 impl Download<'_> {
     fn take(&mut self, mut response: Response) -> Result<(), Failure> {
-        let header = |name| header_of(&response, name);
-        let goes_on = header(CONTENT_RANGE)
-            .is_some_and(|it| it.starts_with(&format!("bytes {}-", self.received)));
-        if !goes_on {
+        if response.range().is_none_or(|(start, _)| start != self.received) {
             // A server that ignores ranges sends the whole file again.
             self.received = 0;
-            if response.status() == StatusCode::PARTIAL_CONTENT {
-                return Err(Failure::Passing(
+            if response.status == StatusCode::PARTIAL_CONTENT {
+                return Err(Failure::Transient(
                     "the server sends another part than was asked for".into(),
                 ));
             }
         }
-        let announced = header(CONTENT_LENGTH).and_then(|length| length.parse::<u64>().ok());
+        let announced =
+            response.header(CONTENT_LENGTH).and_then(|length| length.parse::<u64>().ok());
         let end = announced.map(|length| length.saturating_add(self.received)).or(self.size);
         let limit = self.size.unwrap_or(SIZE_LIMIT);
         let mut buffer = vec![0; 256 << 10];
         loop {
             if self.received.max(end.unwrap_or(0)) > limit {
-                return Err(Failure::Lasting(format!(
+                return Err(Failure::Permanent(format!(
                     "it is larger than the {limit} bytes that it may have"
                 )));
             }
@@ -75,7 +74,7 @@ impl Download<'_> {
                 return Ok(());
             }
             let not_stored = |why| {
-                Failure::Lasting(format!(
+                Failure::Permanent(format!(
                     "{} cannot hold it: {why}",
                     std::env::temp_dir().display()
                 ))

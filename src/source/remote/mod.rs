@@ -4,13 +4,16 @@ mod client;
 mod credentials;
 mod download;
 mod page;
+mod proxy;
 mod ranges;
 mod reference;
 pub mod registry;
-mod registry_login;
+mod registry_auth;
+mod response;
+mod retry;
 
 pub use self::client::{Client, certificate_bundle};
-pub use self::credentials::{Credentials, without_secrets};
+pub use self::credentials::{Authorization, Credentials};
 pub use self::page::Page;
 #[cfg(any(test, fuzzing))]
 pub use self::reference::Reference;

@@ -2,41 +2,38 @@
 
 use std::io::Read;
 
-use attohttpc::StatusCode;
-use attohttpc::header::ACCEPT;
-use serde::{Deserialize, Serialize};
-use url::Url;
+use ureq::http::header::ACCEPT;
 
-use super::client::{Client, Failure, persist};
-use super::without_secrets;
+use super::client::Client;
+use super::retry::{Failure, retry};
 use crate::error::Result;
+use crate::safe_url::SafeUrl;
 
 /// The longest real index pages have about 20 MiB.
 const SIZE_LIMIT: u64 = 64 << 20;
 
-#[derive(Debug, Serialize, Deserialize)]
+/// It has no `Debug`, since its links may be signed.
 pub struct Page {
-    /// After any redirects, and so where its relative links start. It holds no login.
-    pub url: String,
+    /// After any redirects, and so where its relative links start.
+    pub url: SafeUrl,
     pub text: String,
 }
 
 impl Client {
-    /// `None` if the server has no such page. `kinds` is the request's `Accept` header.
-    pub fn page(&self, url: &Url, kinds: &str) -> Result<Option<Page>> {
-        persist(url, || {
-            let response = self.get(url, Some((ACCEPT, kinds)))?;
-            if response.status() == StatusCode::NOT_FOUND {
+    /// `None` if the server answers with a status in `absent`, by which it says that it has no such
+    /// page. `kinds` is the request's `Accept` header.
+    pub fn page(&self, url: &SafeUrl, kinds: &str, absent: &[u16]) -> Result<Option<Page>> {
+        retry(url, || {
+            let mut response = self.get(url, Some((ACCEPT, kinds)))?;
+            if absent.contains(&response.status.as_u16()) {
+                response.short_body();
                 return Ok(None);
             }
-            let (found_at, mut bytes) = (without_secrets(response.url().as_str()), Vec::new());
-            if self.accept(url, response)?.take(SIZE_LIMIT).read_to_end(&mut bytes)? as u64
-                == SIZE_LIMIT
-            {
-                return Err(Failure::Lasting(format!(
-                    "it passes the limit of {} MiB",
-                    SIZE_LIMIT >> 20
-                )));
+            let (found_at, mut bytes) = (response.url.redacted(), Vec::new());
+            self.accept(url, response)?.take(SIZE_LIMIT).read_to_end(&mut bytes)?;
+            if bytes.len() as u64 == SIZE_LIMIT {
+                let limit = SIZE_LIMIT >> 20;
+                return Err(Failure::Permanent(format!("it passes the limit of {limit} MiB")));
             }
             Ok(Some(Page { url: found_at, text: String::from_utf8_lossy(&bytes).into_owned() }))
         })

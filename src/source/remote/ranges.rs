@@ -1,13 +1,14 @@
 //! A file on a server, of which only the parts that are read are fetched.
 
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 
-use attohttpc::header::{CONTENT_RANGE, RANGE};
-use url::Url;
+use ureq::http::header::RANGE;
 
-use super::client::{Client, header_of, persist};
-use super::without_secrets;
+use super::client::Client;
+use super::retry::retry;
 use crate::error::Result;
+use crate::safe_url::SafeUrl;
 use crate::source::blob::position_after;
 
 /// A request asks for this much, or for twice the one that it continues.
@@ -17,7 +18,7 @@ const MOST_PART: u64 = 512 << 10;
 #[derive(Debug)]
 pub struct RemoteFile<'a> {
     client: &'a Client,
-    url: &'a Url,
+    url: &'a SafeUrl,
     len: u64,
     position: u64,
     parts: Vec<Part>,
@@ -33,9 +34,20 @@ struct Part {
 
 impl Client {
     /// Fetches the file's end, where an archive has its directory. `None` if the server sends only
-    /// whole files.
-    pub fn open<'a>(&'a self, url: &'a Url, allowance: u64) -> Result<Option<RemoteFile<'a>>> {
-        Ok(self.part(url, &format!("bytes=-{LEAST_PART}"))?.map(|(end, len)| RemoteFile {
+    /// whole files. `size` is the file's, if the index states it.
+    pub fn open<'a>(
+        &'a self,
+        url: &'a SafeUrl,
+        size: Option<u64>,
+        allowance: u64,
+    ) -> Result<Option<RemoteFile<'a>>> {
+        // `bytes=-N` would need no length, but GitHub answers 501 to it, and Nexus 404.
+        let len = match size {
+            Some(size) => Some(size),
+            None => self.part(url, 0..1)?.map(|(_, len)| len),
+        };
+        let Some(len) = len.filter(|len| *len > 0) else { return Ok(None) };
+        Ok(self.part(url, len.saturating_sub(LEAST_PART)..len)?.map(|(end, len)| RemoteFile {
             client: self,
             url,
             len,
@@ -46,17 +58,15 @@ impl Client {
     }
 
     /// With the length of the whole file.
-    fn part(&self, url: &Url, range: &str) -> Result<Option<(Part, u64)>> {
-        persist(url, || {
-            let response = self.accept(url, self.get(url, Some((RANGE, range)))?)?;
-            let place = header_of(&response, CONTENT_RANGE).and_then(|text| {
-                let (start, rest) = text.strip_prefix("bytes ")?.split_once('-')?;
-                Some((start.parse().ok()?, rest.split_once('/')?.1.parse().ok()?))
-            });
-            let Some((start, len)) = place else { return Ok(None) };
+    fn part(&self, url: &SafeUrl, range: Range<u64>) -> Result<Option<(Part, u64)>> {
+        let range = format!("bytes={}-{}", range.start, range.end - 1);
+        retry(url, || {
+            let response = self.accept(url, self.get(url, Some((RANGE, &range)))?)?;
+            let Some((start, Some(len))) = response.range() else { return Ok(None) };
             let mut bytes = Vec::new();
-            response.take(MOST_PART).read_to_end(&mut bytes)?;
-            tracing::debug!(url = without_secrets(url.as_str()), bytes = bytes.len(), "range");
+            // Asking for one byte more reaches the end of the body, which frees the connection.
+            response.take(MOST_PART + 1).read_to_end(&mut bytes)?;
+            tracing::debug!(%url, bytes = bytes.len(), "range");
             Ok(Some((Part { start, bytes }, len)))
         })
     }
@@ -73,8 +83,7 @@ impl RemoteFile<'_> {
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
         let end = self.position.saturating_add(wanted).min(self.len);
-        let range = format!("bytes={}-{}", self.position, end - 1);
-        match self.client.part(self.url, &range).map_err(io::Error::other)? {
+        match self.client.part(self.url, self.position..end).map_err(io::Error::other)? {
             Some((part, _)) if part.start == self.position && part.len() > 0 => {
                 self.parts.push(part)
             }

@@ -1,0 +1,361 @@
+//! Has uv work out what installing a file would bring.
+
+use std::borrow::Cow;
+use std::fs;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use itertools::Itertools;
+
+use super::file::{LockFile, LockKind};
+use super::indexes::{IndexStrategy, Indexes};
+use super::invocation::Invocation;
+use super::mirror::Mirror;
+use super::pins::Pins;
+use super::pylock::{Choice, Locked, Pylock, require_python};
+use super::repository::{Repository, RepositoryKind};
+use super::selection::Selection;
+use super::sources::{Sources, index_options};
+use super::stand_ins;
+use super::target::InstallTarget;
+use super::uv::{self, Compile, Failure, Uv};
+use super::uv_lock::with_placeholder_hashes;
+use crate::error::{AtPath, Error, Result};
+use crate::inspect::{Declaration, PackageId};
+use crate::source::Edit;
+use crate::summaries::Place;
+
+const OUTPUT: &str = "pylock.toml";
+
+#[derive(Debug)]
+pub struct Resolver<'a> {
+    target: &'a InstallTarget,
+    pub(super) indexes: &'a Indexes,
+    pub sources: Sources,
+    /// The version that the stub Python claims.
+    python: String,
+    /// Started on first use, since a `pylock.toml` needs none.
+    uv: OnceLock<Uv>,
+}
+
+/// Which state of the files is to be resolved.
+#[derive(Debug, Clone, Copy)]
+pub enum Revision<'a> {
+    /// As they are. A `uv.lock` that is out of date is locked again, as `uv sync` would.
+    Current,
+    /// As they are, with a `uv.lock` taken at its word.
+    Frozen,
+    /// After these edits, and with these releases asked for in a project's lock.
+    Edited { edits: &'a [Edit], upgrades: &'a [String] },
+}
+
+#[derive(Debug)]
+pub struct Resolved {
+    pub packages: Vec<Locked>,
+    /// Whether a `uv.lock` had to be locked again.
+    pub is_stale: bool,
+    /// How the indexes were weighed, where there were several.
+    pub strategy: Option<IndexStrategy>,
+}
+
+impl<'a> Resolver<'a> {
+    /// `file` is the one that will be resolved, if there is one.
+    pub fn new(
+        target: &'a InstallTarget,
+        indexes: &'a Indexes,
+        sources: Sources,
+        file: Option<&LockFile>,
+    ) -> Self {
+        // `3.11` stands for whichever release of that series the project allows.
+        let version = target.python.version;
+        let series = version.major_minor();
+        let releases = [version.to_string(), format!("{series}.99"), format!("{series}.0")];
+        let mut releases = releases.into_iter().filter(|it| it.split('.').count() == 3);
+        let required = file.and_then(LockFile::requires_python);
+        let is_allowed = |release: &String| {
+            required.as_ref().zip(release.parse().ok()).is_none_or(|(it, own)| it.contains(&own))
+        };
+        let python = releases.find(is_allowed).unwrap_or_else(|| format!("{series}.0"));
+        Self { target, indexes, sources, python, uv: OnceLock::new() }
+    }
+
+    /// What installing `selection` of `file` would bring.
+    pub fn resolve(
+        &self,
+        file: &LockFile,
+        selection: &Selection,
+        revision: Revision,
+    ) -> Result<Result<Resolved, Failure>> {
+        let invalid = |reason| Error::invalid(&file.path, reason);
+        if file.kind != LockKind::Pylock {
+            require_python(file.requires_python().as_ref(), self.target).map_err(invalid)?;
+        }
+        match file.kind {
+            LockKind::Pylock => {
+                let lock = Pylock::parse(file.text()).map_err(invalid)?;
+                let packages =
+                    lock.select(self.target, selection, file.folder()).map_err(invalid)?;
+                Ok(Ok(Resolved { packages, is_stale: false, strategy: None }))
+            }
+            LockKind::UvLock => self.export(file, selection, revision),
+            LockKind::Project | LockKind::Requirements => {
+                self.compile_file(file, selection, revision)
+            }
+        }
+    }
+
+    /// Every repository that uv would search, its built-in index included.
+    pub fn repositories(&self) -> Result<Vec<Repository>> {
+        let searched =
+            self.sources.repositories.iter().filter(|it| it.kind != RepositoryKind::NamedIndex);
+        let mut repositories = searched.cloned().collect_vec();
+        if self.sources.uses_builtin_index {
+            let place = self.uv()?.builtin_index().map_err(|why| Error::usage(why.reason()))?;
+            repositories.push(Repository::new(RepositoryKind::DefaultIndex, place));
+        }
+        Ok(repositories)
+    }
+
+    /// Runs a command of uv's that installs nothing, with no inspected code.
+    pub fn run(&self, invocation: Invocation) -> Result<Result<(), Failure>> {
+        Ok(self.uv()?.run(invocation).map(drop))
+    }
+
+    fn export(
+        &self,
+        file: &LockFile,
+        selection: &Selection,
+        revision: Revision,
+    ) -> Result<Result<Resolved, Failure>> {
+        let (uv, root) = (self.uv()?, file.folder());
+        let (edits, upgrades) = revision.changes();
+        let is_stale = match revision {
+            Revision::Current => !uv.is_lock_current(root),
+            Revision::Frozen => false,
+            Revision::Edited { .. } => true,
+        };
+        let mut lock = Cow::from(file.text());
+        if is_stale {
+            let mirror = mirror_of(file, edits, [(&*file.path, lock.as_bytes())])?;
+            let copy = mirror.writable(&file.path)?;
+            let project = uv::Project { root: &mirror.path(root)?, python: None };
+            if let Err(failure) = uv.run(project.lock(upgrades, self.indexes)) {
+                return Ok(Err(failure.map(|said| mirror.with_real_paths(said))));
+            }
+            lock = fs::read_to_string(copy).at(&file.path)?.into();
+        }
+        let is_stale = lock != file.text();
+        let lock = with_placeholder_hashes(&lock).map_or(lock, Cow::from);
+        let replaced = (lock != file.text()).then_some((&*file.path, lock.as_bytes()));
+        let mirror = mirror_of(file, edits, replaced)?;
+        let exported = match uv.export(&mirror.path(root)?, selection) {
+            Ok(text) => mirror.with_real_paths(&text),
+            Err(failure) => return Ok(Err(failure.map(|said| mirror.with_real_paths(said)))),
+        };
+        let packages = self.read(&exported, root, &Pins::default(), &file.path)?;
+        Ok(Ok(Resolved { packages, is_stale, strategy: None }))
+    }
+
+    fn compile_file(
+        &self,
+        file: &LockFile,
+        selection: &Selection,
+        revision: Revision,
+    ) -> Result<Result<Resolved, Failure>> {
+        let edits = self.without_unreachable(file, revision.changes().0)?;
+        let mirror = mirror_of(file, &edits, [])?;
+        let mut compile = Compile { extras: selection.extra.clone(), ..Compile::default() };
+        match &file.workspace {
+            Some(workspace) => {
+                for member in workspace.selected(selection) {
+                    let path = mirror.path(&member.path)?;
+                    let groups = selection.group.iter().filter(|it| member.has_group(it));
+                    compile.groups.extend(groups.map(|name| (path.clone(), name.clone())));
+                    compile.inputs.extend(member.name.is_some().then_some(path));
+                }
+                let has_group = |name: &&String| compile.groups.iter().any(|it| it.1 == **name);
+                if let Some(name) = selection.group.iter().find(|it| !has_group(it)) {
+                    return Err(Error::invalid(&file.path, format!("it has no group {name}")));
+                }
+                if compile.inputs.is_empty() {
+                    compile.inputs.push(mirror.path(&file.path)?);
+                }
+            }
+            None => {
+                let beside = file.folder().join("pyproject.toml");
+                compile
+                    .groups
+                    .extend(selection.group.iter().map(|it| (beside.clone(), it.clone())));
+                compile.inputs.push(mirror.path(&file.path)?);
+            }
+        }
+
+        let mut sources = self.sources.clone();
+        let mut resolved =
+            self.compile(&compile, &sources, &[], Some(&mirror), &file.path, &file.pins)?;
+        // A file that names further indexes was most likely written for pip, which takes from them all.
+        let names_indexes =
+            index_options(file)?.iter().any(|it| it.kind() == Some(RepositoryKind::Index));
+        if resolved.as_ref().is_err_and(Failure::is_unsolvable)
+            && names_indexes
+            && !sources.is_strategy_set
+            && sources.strategy != IndexStrategy::UnsafeBestMatch
+        {
+            sources.strategy = IndexStrategy::UnsafeBestMatch;
+            resolved =
+                self.compile(&compile, &sources, &[], Some(&mirror), &file.path, &file.pins)?;
+        }
+        let members = file.workspace.iter().flat_map(|it| it.member_names()).collect_vec();
+        Ok(resolved.map(|mut packages| {
+            packages.retain(|it| !members.contains(&&it.id.name));
+            let strategy = sources.has_several_indexes().then_some(sources.strategy);
+            Resolved { packages, is_stale: false, strategy }
+        }))
+    }
+
+    /// `edits`, and those that blank each line that names a repository which was left out.
+    fn without_unreachable(&self, file: &LockFile, edits: &[Edit]) -> Result<Vec<Edit>> {
+        let is_left_out =
+            |place: &Place| self.sources.left_out.iter().any(|it| it.0.is_same_as(place));
+        let mut edits = edits.to_vec();
+        let options = index_options(file)?.into_iter();
+        let dead =
+            options.filter(|it| it.repository.as_ref().is_some_and(|it| is_left_out(&it.place)));
+        for (path, options) in dead.into_group_map_by(|option| option.path) {
+            let earlier =
+                edits.iter().position(|edit| edit.path == path).map(|at| edits.remove(at));
+            let before = file.contents().find(|it| it.0 == path).map_or(&[][..], |it| it.1);
+            let text = encoding_rs::UTF_8.decode(earlier.as_ref().map_or(before, |it| &it.after)).0;
+            let is_kept = |number| options.iter().all(|option| option.line != number);
+            let mut lines =
+                text.lines().zip(1..).map(|(line, number)| if is_kept(number) { line } else { "" });
+            edits.push(Edit {
+                path: path.into(),
+                before: before.into(),
+                after: lines.join("\n").into(),
+            });
+        }
+        Ok(edits)
+    }
+
+    /// Resolves without building anything. Where the release that uv wants has to be built before
+    /// its requirements are known, uv is asked again as if it required nothing.
+    pub(super) fn compile(
+        &self,
+        compile: &Compile,
+        sources: &Sources,
+        preferred: &[PackageId],
+        mirror: Option<&Mirror>,
+        subject: &Path,
+        pins: &Pins,
+    ) -> Result<Result<Vec<Locked>, Failure>> {
+        let uv = self.uv()?;
+        let scratch = &uv.scratch;
+        let unbuilt_folder = tempfile::tempdir_in(scratch.path("")).at(scratch.path(""))?;
+        let mut sources = sources.clone();
+        let links = Place::File(unbuilt_folder.path().into());
+        sources.repositories.push(Repository::new(RepositoryKind::Links, links));
+        let settings = scratch.write("uv.toml", sources.to_uv_settings().to_string().as_bytes())?;
+
+        let mut compile = Compile {
+            is_for_pip: sources.is_for_pip,
+            torch_backend: sources.torch_backend.clone(),
+            driver: self.indexes.driver.map(|it| it.to_string()),
+            ..compile.clone()
+        };
+        let constraints = sources.constraints.iter().filter_map(Place::to_url);
+        let constraints = constraints.map(|url| format!("-c {}\n", url.with_secrets())).join("");
+        compile
+            .constraints
+            .push(scratch.write("installer-constraints.txt", constraints.as_bytes())?);
+
+        let output = scratch.path(OUTPUT);
+        fs::write(&output, stand_ins::earlier_lock(preferred)).at(&output)?;
+        let (mut stood_in, mut excluded) = (Vec::<PackageId>::new(), Vec::<PackageId>::new());
+        loop {
+            let names = excluded.iter().map(|id| &id.name).join("\n");
+            let excludes = scratch.write("excludes.txt", names.as_bytes())?;
+            let Err(failure) = uv.compile(&compile, self.target, [&settings, &excludes, &output])
+            else {
+                break;
+            };
+            let mut unbuilt = failure.unbuilt();
+            unbuilt.retain(|id| excluded.iter().all(|it| it.name != id.name));
+            if unbuilt.is_empty() {
+                return Ok(Err(
+                    failure.map(|said| mirror.map_or(said.into(), |it| it.with_real_paths(said)))
+                ));
+            }
+            for id in unbuilt {
+                // With a stand-in, uv can still move on to another release if the rest rules this one
+                // out. No wheel can stand in for a path or a repository, or under `--no-binary`.
+                match id.version.clone().filter(|_| !stood_in.contains(&id)) {
+                    Some(version) => {
+                        let declaration =
+                            Declaration { name: id.name.clone(), version, requires: Vec::new() };
+                        stand_ins::write(unbuilt_folder.path(), [declaration])?;
+                        stood_in.push(id);
+                    }
+                    None => excluded.push(id),
+                }
+            }
+        }
+        let text = fs::read_to_string(&output).at(&output)?;
+        // Its URLs may be signed.
+        fs::remove_file(&output).at(&output)?;
+        let mut packages = self.read(&text, &scratch.path(""), pins, subject)?;
+        for package in &mut packages {
+            if stand_ins::is_in(unbuilt_folder.path(), package) {
+                package.choice = Choice::Source;
+            } else if let Choice::Wheel { file, .. } = &mut package.choice
+                && let (Place::File(path), Some(mirror)) = (&mut file.place, mirror)
+            {
+                *path = mirror.real_path(path);
+            }
+        }
+        packages.extend(excluded.into_iter().map(|id| Locked { id, choice: Choice::Source }));
+        Ok(Ok(packages))
+    }
+
+    /// `folder` is where the relative paths of `pylock` start.
+    fn read(
+        &self,
+        pylock: &str,
+        folder: &Path,
+        pins: &Pins,
+        subject: &Path,
+    ) -> Result<Vec<Locked>> {
+        let packages = Pylock::parse(pylock).and_then(|mut lock| {
+            lock.forget_placeholder_hashes();
+            lock.keep_hashed(pins, self.target)?;
+            lock.select(self.target, &Selection::default(), folder)
+        });
+        packages.map_err(|reason| Error::invalid(subject, reason))
+    }
+
+    pub(super) fn uv(&self) -> Result<&Uv> {
+        if let Some(uv) = self.uv.get() {
+            return Ok(uv);
+        }
+        let uv = Uv::new(&self.python, self.target.python.is_free_threaded, self.indexes.offline)?;
+        Ok(self.uv.get_or_init(|| uv))
+    }
+}
+
+impl<'a> Revision<'a> {
+    fn changes(self) -> (&'a [Edit], &'a [String]) {
+        match self {
+            Self::Edited { edits, upgrades } => (edits, upgrades),
+            Self::Current | Self::Frozen => (&[], &[]),
+        }
+    }
+}
+
+fn mirror_of<'a>(
+    file: &'a LockFile,
+    edits: &'a [Edit],
+    more: impl IntoIterator<Item = (&'a Path, &'a [u8])>,
+) -> Result<Mirror> {
+    let edited = edits.iter().map(|edit| (edit.path.as_path(), &edit.after[..]));
+    Mirror::new(&edited.chain(more).collect_vec(), file.contents().map(|(path, _)| path))
+}

@@ -1,0 +1,178 @@
+//! URLs that cannot show their secrets.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+
+use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use url::{ParseError, Url};
+
+/// What a sentence may put straight after a URL.
+const CLOSING_PUNCTUATION: [char; 10] = ['`', '"', '\'', ')', ']', '>', ',', '.', ';', ':'];
+
+/// A URL that is displayed, logged and serialised without its credentials and its query.
+///
+/// Tokens stand in the user name as often as in the password, and a signed URL has one in its query.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct SafeUrl(Url);
+
+impl SafeUrl {
+    /// The whole URL, for the server or the installer that needs it.
+    pub fn with_secrets(&self) -> &Url {
+        &self.0
+    }
+
+    pub fn redacted(&self) -> Self {
+        let mut url = self.0.clone();
+        // `git@` in an SSH address is no secret, and the address does not work without it.
+        if !url.scheme().ends_with("ssh") {
+            // These fail only for a URL that cannot have credentials.
+            let _ = url.set_username("");
+        }
+        let _ = url.set_password(None);
+        url.set_query(None);
+        Self(url)
+    }
+
+    pub fn has_secrets(&self) -> bool {
+        *self != self.redacted()
+    }
+
+    pub fn scheme(&self) -> &str {
+        self.0.scheme()
+    }
+
+    pub fn path(&self) -> &str {
+        self.0.path()
+    }
+
+    /// The last part of the path, decoded.
+    pub fn file_name(&self) -> String {
+        let last = self.path().rsplit('/').next().unwrap_or_default();
+        percent_decode_str(last).decode_utf8_lossy().into_owned()
+    }
+
+    pub fn join(&self, link: &str) -> Result<Self, ParseError> {
+        self.0.join(link).map(Self)
+    }
+
+    /// With a slash at the end of its path, so that a link adds to the last part.
+    pub fn as_folder(&self) -> Self {
+        let mut url = self.0.clone();
+        url.set_path(&format!("{}/", self.path().trim_end_matches('/')));
+        Self(url)
+    }
+}
+
+/// Takes the secrets out of each URL in text that others wrote, such as a message from uv or a
+/// line of the user's file.
+pub fn redact(text: &str) -> Cow<'_, str> {
+    if !text.contains(":/") {
+        return text.into();
+    }
+    text.split_inclusive(char::is_whitespace).map(redact_word).collect::<String>().into()
+}
+
+/// Each URL in text such as a requirements file or a `pyproject.toml`.
+pub fn urls_in(text: &str) -> impl Iterator<Item = SafeUrl> {
+    text.split(|c: char| c.is_whitespace() || c == '"')
+        .filter_map(|word| split_word(word)?.1.parse().ok())
+}
+
+/// Parts a word into what comes before its URL, the URL, and what follows.
+fn split_word(word: &str) -> Option<(&str, &str, &str)> {
+    // One slash is enough: a URL that was taken for a path has lost the other.
+    let is_scheme = |c: char| c.is_ascii_alphanumeric() || c == '+';
+    let before = word[..word.find(":/")?].trim_end_matches(is_scheme);
+    let end = word.trim_end().trim_end_matches(CLOSING_PUNCTUATION).len();
+    Some((before, &word[before.len()..end], &word[end..]))
+}
+
+fn redact_word(word: &str) -> Cow<'_, str> {
+    let Some((before, text, after)) = split_word(word) else { return word.into() };
+    let shown = match text.parse::<SafeUrl>() {
+        Ok(url) if url.has_secrets() => url.to_string(),
+        Ok(_) => text.to_owned(),
+        // An unescaped `/` or `#` in a password makes the URL invalid, so any part may be secret.
+        Err(_) => {
+            let (scheme, rest) = text.split_once(':').unwrap_or_default();
+            let rest = rest.rsplit_once('@').map_or(rest.into(), |(_, it)| format!("//{it}"));
+            format!("{scheme}:{}", rest.split('?').next().unwrap_or_default())
+        }
+    };
+    // A list such as `URL,URL` has further URLs in what was read as the first one's path.
+    let (scheme, rest) = shown.split_once(':').unwrap_or_default();
+    format!("{before}{scheme}:{}{after}", redact_word(rest)).into()
+}
+
+impl From<Url> for SafeUrl {
+    fn from(url: Url) -> Self {
+        Self(url)
+    }
+}
+
+impl FromStr for SafeUrl {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        Url::parse(text).map(Self)
+    }
+}
+
+impl fmt::Display for SafeUrl {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.redacted().0.as_str())
+    }
+}
+
+impl fmt::Debug for SafeUrl {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl Serialize for SafeUrl {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.to_string())
+    }
+}
+
+impl<'de> Deserialize<'de> for SafeUrl {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_way_of_showing_it_has_a_secret() {
+        let url: SafeUrl = "HTTPS://hush:it's@hush@host/feed@Release/a?token=hush".parse().unwrap();
+        let shown = [url.to_string(), format!("{url:?}"), serde_json::to_string(&url).unwrap()];
+        for text in shown {
+            assert_eq!(text.trim_matches('"'), "https://host/feed@Release/a");
+        }
+        assert_eq!(url.with_secrets().query(), Some("token=hush"));
+    }
+
+    #[test]
+    fn text_keeps_all_but_its_secrets() {
+        let rows = [
+            ("`https://me:p'w@host:8/a.whl?t=1` failed", "`https://host:8/a.whl` failed"),
+            ("(HTTP://key@host/b).\n", "(http://host/b).\n"),
+            ("https://me:p/ss#word@host/a?t=1", "https://host/a"),
+            ("--index=ours=https://me:p\"w@host/", "--index=ours=https://host/"),
+            ("/home/me/https:/me:pw@host/r.txt: gone", "/home/me/https://host/r.txt: gone"),
+            ("https://a:b@one/x,https://c:d@two/y", "https://one/x,https://two/y"),
+            ("a @ git+https://token@host/a.git@v1", "a @ git+https://host/a.git@v1"),
+        ];
+        for (text, expected) in rows {
+            assert_eq!(redact(text), expected);
+        }
+        let harmless = "https://host/feed@Release git+ssh://git@host/a /a:/b :/ x:/,";
+        assert_eq!(redact(harmless), harmless);
+    }
+}

@@ -1,0 +1,70 @@
+//! Where a wheel, or a list of wheels, is.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::safe_url::SafeUrl;
+use crate::source::paths;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Place {
+    File(PathBuf),
+    /// Its scheme is `http` or `https`.
+    Url(SafeUrl),
+}
+
+impl Place {
+    /// Reads a URL, or a path that starts from `folder`.
+    pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
+        if text.contains("://") || text.starts_with("file:") {
+            return Self::of_url(text.parse().map_err(|why| format!("a bad URL: {why}"))?);
+        }
+        let path = std::path::absolute(folder.join(text)).map_err(|why| why.to_string())?;
+        Ok(Self::File(path.components().collect()))
+    }
+
+    pub fn of_url(url: SafeUrl) -> Result<Self, String> {
+        match (url.scheme(), url.with_secrets().to_file_path()) {
+            ("http" | "https", _) => Ok(Self::Url(url)),
+            ("file", Ok(path)) => Ok(Self::File(path)),
+            _ => Err("a URL that is not http, https or file".into()),
+        }
+    }
+
+    /// `None` for a relative path.
+    pub fn to_url(&self) -> Option<SafeUrl> {
+        match self {
+            Self::File(path) => Url::from_file_path(path).ok().map(SafeUrl::from),
+            Self::Url(url) => Some(url.clone()),
+        }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        matches!(self, Self::Url(_))
+    }
+
+    pub fn file_name(&self) -> String {
+        match self {
+            Self::File(path) => paths::file_name(path).into_owned(),
+            Self::Url(url) => url.file_name(),
+        }
+    }
+
+    /// Whether they differ at most in their credentials and a closing slash.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let plain = |place: &Self| Some(place.to_url()?.redacted().as_folder());
+        plain(self) == plain(other)
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::File(path) => path.display().fmt(f),
+            Self::Url(url) => url.fmt(f),
+        }
+    }
+}
