@@ -68,15 +68,25 @@ impl ObjectFacts {
 
 /// Makes every read that a check could make of this file, so that an image need keep no other part.
 /// `FORMAT` in `source/image/stacking.rs` has to rise when this comes to read more.
-pub fn read_all_facts(name: &str, blob: &Blob) {
-    let _ = (ObjectFacts::read(blob, None), is_cut_short(blob));
-    if name == "nvcc" || name.starts_with("ptxas") {
-        let _ = cuda_release(blob);
-    } else if libraries::is_driver_library(name) {
-        elf::driver_note::branches(blob);
-    } else if name.starts_with("ld") && paths::is_shared_object(name.as_bytes()) {
+///
+/// Only what is read of `kept` counts. A link may give the file any other name, so its contents
+/// decide too, and those are searched through `probe`.
+pub fn read_all_facts(name: &str, kept: &Blob, probe: &Blob) {
+    let tables = ObjectFacts::read(kept, None).ok().and_then(|facts| facts.tables.ok());
+    let _ = (is_cut_short(kept), elf::driver_note::branches(kept));
+
+    let is_program = tables.as_ref().is_none_or(|it| it.is_program || it.interpreter.is_some());
+    let is_compiler = name == "nvcc"
+        || name.starts_with("ptxas")
+        || is_program && matches!(cuda_release(probe), Ok(Some(_)));
+    if is_compiler {
+        let _ = cuda_release(kept);
+    }
+    let soname = tables.as_ref().and_then(|it| it.soname.as_ref()?.to_str());
+    let is_loader = |name: &str| name.starts_with("ld") && paths::is_shared_object(name.as_bytes());
+    if is_loader(name) || soname.is_some_and(is_loader) {
         // The loader's strings tell glibc's version and its default folders.
-        let _ = blob.prefix(4 << 20);
+        let _ = kept.prefix(4 << 20);
     }
 }
 

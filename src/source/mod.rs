@@ -12,6 +12,7 @@ mod progress;
 pub mod remote;
 mod rights;
 pub mod saving;
+pub mod staging;
 mod system;
 pub mod wheel;
 
@@ -29,6 +30,9 @@ pub use self::system::{System, Variables};
 
 /// The largest file that is read whole. A wheel's `RECORD` reaches a few megabytes.
 const WHOLE_FILE_LIMIT: u64 = 64 << 20;
+
+/// How much of a file the kernel reads to tell how to run it. An image keeps this much of every file.
+pub const HEAD_LEN: u64 = 256;
 
 /// Through `..` or links, a short pattern in an inspected file could match without end.
 const GLOB_LIMIT: usize = 50_000;
@@ -104,6 +108,13 @@ impl Source {
                 }
                 _ => self.metadata(path).is_ok_and(|found| found.permissions & 0o111 != 0),
             }
+    }
+
+    /// Whether it is a folder that may be made the working one.
+    pub fn may_enter(&self, path: &Path) -> bool {
+        // A name is looked up only in a folder that may be entered, whether or not it exists.
+        let inside = self.canonicalize(path).and_then(|real| self.entry(&real.join("any")));
+        self.is_dir(path) && !inside.is_err_and(|it| it.kind() == io::ErrorKind::PermissionDenied)
     }
 
     pub fn canonicalize(&self, path: &Path) -> io::Result<PathBuf> {

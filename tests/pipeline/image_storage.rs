@@ -2,8 +2,10 @@
 
 use std::fs;
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::fixture::{Layout, SITE, command, config, gzip, layer, refusal, root, tar_of};
@@ -241,4 +243,85 @@ fn a_sif_is_read_with_its_own_variables() {
     );
     build(1).report().assert_clean();
     assert_mentions(refusal(&mut build(5)), &["encrypted"]);
+}
+
+/// An image whose package lacks its runtime, and a way to check it with a cache.
+fn cached_failure(root: &Scratch) -> impl Fn() -> Value {
+    root.vacant(format!("{SITE}/kernels/libcudart.so.12"));
+    let layers = [gzip(&layer(root, &["opt"])), gzip(&tar_of([("etc/motd".into(), vec![b'a'])]))];
+    Layout(root).index([("v1", Layout(root).image(&config("amd64", &[]), &layers))]);
+    || {
+        let report =
+            command(root, "image oci").env("STACKCHECK_CACHE_DIR", root.path("cache")).report();
+        report.only("error", "missing-library");
+        report.0
+    }
+}
+
+#[test]
+fn a_damaged_cache_entry_is_made_again() {
+    let root = root();
+    let check = cached_failure(&root);
+    let expected = check();
+    let entries = fs::read_dir(root.path("cache/layers-v1")).unwrap().map(|it| it.unwrap().path());
+    let entries = entries.sorted_by_key(|path| path.metadata().unwrap().len());
+    let (other, entry) = entries.collect_tuple().unwrap();
+    let whole = fs::read(&entry).unwrap();
+
+    let flipped = (0..whole.len()).step_by(whole.len() / 40).map(|at| {
+        let mut bytes = whole.clone();
+        bytes[at] ^= 1;
+        bytes
+    });
+    for damaged in flipped.chain([Vec::new(), whole[1..].to_vec(), fs::read(other).unwrap()]) {
+        fs::write(&entry, damaged).unwrap();
+        assert_eq!(check(), expected);
+        assert!(fs::read(&entry).unwrap() == whole);
+    }
+    let inode = || entry.metadata().unwrap().ino();
+    let before = inode();
+    assert_eq!((check(), inode()), (expected, before), "a sound entry is used as it is");
+}
+
+#[test]
+fn what_a_killed_run_left_in_the_cache_is_removed() {
+    let root = root();
+    let check = cached_failure(&root);
+    check();
+    let [abandoned, in_use] =
+        ["a", "b"].map(|it| root.write(format!("cache/layers-v1/.tmp{it}"), "half"));
+    let writer = fs::File::open(&in_use).unwrap();
+    writer.lock().unwrap();
+    check();
+    assert!(!abandoned.exists() && in_use.exists());
+}
+
+#[test]
+fn a_hard_link_gives_the_same_verdict_in_every_kind_of_layer() {
+    for (file, is_zeroed) in [
+        ("kernels/__init__.py", false),
+        ("kernels-1.0.dist-info/METADATA", false),
+        ("kernels/_C.so", false),
+        ("kernels/_C.so", true),
+    ] {
+        let (root, path) = (root(), format!("{SITE}/{file}"));
+        root.vacant(format!("{SITE}/kernels/libcudart.so.12"));
+        let bytes = if is_zeroed { vec![0; 4096] } else { fs::read(root.path(&path)).unwrap() };
+        let mut tar = tar::Builder::new(Vec::new());
+        let mut header = tar::Header::new_gnu();
+        header.set_size(bytes.len() as u64);
+        tar.append_data(&mut header, "a/first.h", &bytes[..]).unwrap();
+        header.set_size(0);
+        header.set_entry_type(tar::EntryType::Link);
+        tar.append_link(&mut header, &path, "a/first.h").unwrap();
+        let linked = tar.into_inner().unwrap();
+
+        let [plain, compressed] = [linked.clone(), gzip(&linked)].map(|upper| {
+            let layers = [layer(&root, &["opt"]), upper];
+            Layout(&root).index([("v1", Layout(&root).image(&config("amd64", &[]), &layers))]);
+            command(&root, "image oci --verify-hashes").report().0
+        });
+        assert_eq!(plain["verdict"], "fail", "{file}");
+        assert_eq!(plain, compressed, "{file}");
+    }
 }

@@ -54,6 +54,8 @@ pub(super) struct Settings {
     pub entrypoint: Vec<String>,
     #[serde(deserialize_with = "null_as_default")]
     pub cmd: Vec<String>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub volumes: std::collections::BTreeMap<PathBuf, serde::de::IgnoredAny>,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -190,11 +190,16 @@ mod tests {
     }
 
     #[test]
-    fn a_file_that_was_not_kept_has_a_size_and_no_bytes() {
-        let tree = tree(&[], &["cuda.h", "patchlevel.h"]);
-        assert_eq!(tree.metadata(Path::new("/cuda.h")).unwrap().len, 6);
-        assert!(tree.read("/cuda.h").unwrap_err().to_string().contains("not kept"));
-        assert_eq!(tree.read_text("/patchlevel.h").unwrap(), "patchlevel.h");
+    fn text_is_kept_whole_and_other_data_by_its_head() {
+        let mut tar = tar::Builder::new(Vec::new());
+        for (name, byte) in [("cuda.h", b'a'), ("weights", 0)] {
+            tar.append(&header(EntryType::Regular, name, 1000), &[byte; 1000][..]).unwrap();
+        }
+        let tree = from_layers(&[&gzip(&tar.into_inner().unwrap())]).unwrap();
+        assert_eq!(tree.read("/cuda.h").unwrap(), [b'a'; 1000]);
+        let weights = tree.open(Path::new("/weights")).unwrap();
+        assert_eq!((weights.len(), weights.prefix(256).unwrap()), (1000, vec![0; 256]));
+        assert!(weights.read_all().unwrap_err().to_string().contains("not kept"));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! From a path or a reference to an image.
 
 use std::io::{self, IsTerminal, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::budget::Budget;
@@ -34,6 +34,8 @@ pub struct Image {
     pub user: (String, bool),
     /// Its `ENTRYPOINT` and `CMD`, or the script that stands for them.
     pub command: Vec<String>,
+    /// The folders that it declares with `VOLUME`.
+    pub volumes: Vec<PathBuf>,
     pub runtime: Runtime,
     /// How many layers have no digest to be held against.
     pub unverified: usize,
@@ -83,6 +85,10 @@ impl Image {
         Ok(Self::of_layers(manifest, tree))
     }
 
+    pub fn is_run_by_root(&self) -> bool {
+        !matches!(&self.system.source, Source::Archive(tree) if tree.user.id != 0)
+    }
+
     fn of_layers(Manifest { tags, config, layers }: Manifest, tree: Archive) -> Self {
         let (settings, tree) = (config.settings, std::sync::Arc::new(tree));
         let source = Source::Archive(tree.clone());
@@ -109,6 +115,7 @@ impl Image {
             layers: layers.len(),
             user: (settings.user, account.is_some()),
             command: [settings.entrypoint, settings.cmd].concat(),
+            volumes: settings.volumes.into_keys().collect(),
             runtime: Runtime::Oci,
             unverified: layers
                 .iter()
@@ -157,6 +164,7 @@ impl Image {
                 .flat_map(|script| ["/bin/sh", script])
                 .map(str::to_owned)
                 .collect(),
+            volumes: Vec::new(),
             runtime: if scripts.is_empty() { Runtime::Enroot } else { Runtime::Apptainer },
             unverified: 0,
             unfollowed,
@@ -222,12 +230,12 @@ pub fn from_layers(layers: &[&[u8]]) -> io::Result<Source> {
     use crate::source::archive::Node;
     let mut files = Archive::default();
     let mut add = |(index, bytes): (usize, &&[u8])| {
-        let path = std::path::PathBuf::from(format!("/{index}"));
+        let path = PathBuf::from(format!("/{index}"));
         files.insert(&path, Node::File(Blob::from_bytes(bytes)))?;
         Ok(manifest::Layer { path, size: None, digest: None, diff_id: None })
     };
     let layers: Vec<_> = layers.iter().enumerate().map(&mut add).collect::<io::Result<_>>()?;
-    let keeping = Keeping { read_facts: |_, blob| drop(blob.prefix(64)), cache: None };
+    let keeping = Keeping { read_facts: |_, _, _| (), cache: None };
     let tree = stacking::stack(&Store::Files(Source::Archive(files.into())), &layers, &keeping);
     tree.map(|tree| Source::Archive(tree.into())).map_err(io::Error::other)
 }
@@ -236,7 +244,7 @@ pub fn from_layers(layers: &[&[u8]]) -> io::Result<Source> {
 pub fn from_archive(bytes: &[u8]) -> io::Result<Source> {
     let store = Store::Files(open_archive(Blob::from_bytes(bytes), Path::new("a.tar"))?);
     let manifest = manifest::select(&store, &Selection::default()).map_err(io::Error::other)?;
-    let keeping = Keeping { read_facts: |_, blob| drop(blob.prefix(64)), cache: None };
+    let keeping = Keeping { read_facts: |_, _, _| (), cache: None };
     let tree = stacking::stack(&store, &manifest.layers, &keeping).map_err(io::Error::other)?;
     Ok(Image::of_layers(manifest, tree).system.source)
 }

@@ -1,4 +1,6 @@
 //! Keeps of each file in a layer only what a check may read. Of a library that is its tables.
+//!
+//! A file's name never makes it count for less, since a link may give it any other name.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -13,50 +15,20 @@ use ring::digest::{Context, SHA256};
 use super::pack::{Kept, PackWriter};
 use super::spool::{self, no_room};
 use crate::source::blob::Store;
-use crate::source::{Blob, WHOLE_FILE_LIMIT, paths};
+use crate::source::{Blob, HEAD_LEN, WHOLE_FILE_LIMIT, paths};
 
 /// A larger library goes through a temporary file.
 const IN_MEMORY: u64 = 8 << 20;
 /// A gap that is shorter is kept, since a further extent would take as much room.
 const LEAST_GAP: u64 = 32;
 
-/// Kinds of file that are many or large, and that neither the loader nor a check opens.
-const NEVER_READ: [&str; 28] = [
-    "a",
-    "c",
-    "cpp",
-    "cu",
-    "cubin",
-    "cuh",
-    "deb",
-    "gguf",
-    "go",
-    "gz",
-    "h",
-    "hpp",
-    "html",
-    "inl",
-    "jar",
-    "jpg",
-    "js",
-    "mo",
-    "npy",
-    "o",
-    "onnx",
-    "pdf",
-    "png",
-    "pt",
-    "pyc",
-    "pyi",
-    "safetensors",
-    "whl",
-];
+/// How the files start that are read whole although they hold a NUL: the loader's cache in its two
+/// formats, and a script with a payload.
+const READ_WHOLE: [&[u8]; 3] = [b"glibc-ld.so.cache", b"ld.so-1.7.0", b"#!"];
 
-/// Python's version, and the newest gcc that nvcc accepts.
-const READ_HEADERS: [&str; 2] = ["patchlevel.h", "host_config.h"];
-
-/// Makes every read of a binary, given with its name, that a check could make later.
-pub type ReadFacts = fn(&str, &Blob);
+/// Makes every read of a binary that a check could make later. What it reads of `kept` is kept, and
+/// `probe` is the same file, for finding out what to read.
+pub type ReadFacts = fn(name: &str, kept: &Blob, probe: &Blob);
 
 pub(super) struct Sieve<'a> {
     pub pack: PackWriter<'a>,
@@ -82,16 +54,26 @@ impl<'a> Sieve<'a> {
     pub fn add(&mut self, path: &Path, len: u64, mut file: impl Read) -> io::Result<Kept> {
         let name = paths::file_name(path);
         spool::fill(&mut self.buffer, &mut file, len.min(IN_MEMORY))?;
-        if self.buffer.starts_with(b"\x7fELF") || paths::is_shared_object(name.as_bytes()) {
+        if self.buffer.starts_with(b"\x7fELF") {
             return self.add_binary(&name, len, file);
         }
-        let is_kept = len <= WHOLE_FILE_LIMIT && may_be_read(path, &self.buffer);
+        let is_whole = len <= WHOLE_FILE_LIMIT && may_be_read(&self.buffer);
         let mut extents = Vec::new();
+        if !is_whole {
+            extents.push(self.pack.add(0, &self.buffer[..len.min(HEAD_LEN) as usize])?);
+        }
+        // `--verify-hashes` asks for the hash of a library even if it is no ELF file.
+        let mut hasher = paths::is_shared_object(name.as_bytes()).then(|| Context::new(&SHA256));
         self.each_piece(len, file, |pack, offset, bytes| {
-            extents.extend(is_kept.then(|| pack.add(offset, bytes)).transpose()?);
+            hasher.iter_mut().for_each(|hasher| hasher.update(bytes));
+            extents.extend(is_whole.then(|| pack.add(offset, bytes)).transpose()?);
             Ok(())
         })?;
-        Ok(Kept { len, extents, sha256: None })
+        Ok(Kept {
+            len,
+            extents,
+            sha256: hasher.and_then(|it| it.finish().as_ref().try_into().ok()),
+        })
     }
 
     fn add_binary(&mut self, name: &str, len: u64, file: impl Read) -> io::Result<Kept> {
@@ -108,7 +90,9 @@ impl<'a> Sieve<'a> {
             Blob::part_of(self.scratch.insert(scratch), 0, len)
         };
         let watched = Arc::new(Watched { blob, ranges: Mutex::default() });
-        (self.read_facts)(name, &Blob::part_of(&watched, 0, len));
+        let kept = Blob::part_of(&watched, 0, len);
+        kept.read_up_to(0, HEAD_LEN)?;
+        (self.read_facts)(name, &kept, &watched.blob);
         let ranges = watched.ranges.lock().map(|it| it.clone()).unwrap_or_default();
         let ranges =
             ranges.into_iter().filter(|it| !it.is_empty()).sorted_by_key(|it| it.start).coalesce(
@@ -155,12 +139,8 @@ impl Store for Watched {
     }
 }
 
-/// `start` is the file's first bytes. But for the loader's cache, no check reads one that is not text.
-fn may_be_read(path: &Path, start: &[u8]) -> bool {
-    let is_never_read =
-        path.extension().is_some_and(|it| NEVER_READ.iter().any(|kind| it == *kind));
+/// `start` is the file's first bytes.
+fn may_be_read(start: &[u8]) -> bool {
     let is_text = !start[..start.len().min(1024)].contains(&0);
-    path.ends_with("ld.so.cache")
-        || READ_HEADERS.iter().any(|name| path.ends_with(name))
-        || (is_text && !is_never_read)
+    is_text || READ_WHOLE.iter().any(|magic| start.starts_with(magic))
 }

@@ -1,11 +1,9 @@
 //! Reads an image's layers side by side, or takes them from the cache, and lays them over each other.
 
-use std::fs;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rayon::prelude::*;
-use tempfile::NamedTempFile;
 
 use super::budget::Budget;
 use super::change::{self, Change};
@@ -17,10 +15,12 @@ use super::store::{self, Store};
 use super::stream::{Compression, Decompressed, Reported};
 use super::{layer, spool};
 use crate::source::archive::{Archive, Node};
-use crate::source::{Blob, Progress};
+use crate::source::{Blob, Progress, staging};
 
 /// It ends the name of each pack in the cache. Raise it with any change to what a pack holds.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+/// Only its owner may read a pack, since an image's files may hold secrets.
+const PACK_MODE: u32 = 0o600;
 
 /// How what is kept of a layer is chosen, and where it is kept.
 #[derive(Debug, Clone)]
@@ -38,6 +38,7 @@ struct Stacking<'a> {
 type Changes = Vec<Change<Node>>;
 
 pub(super) fn stack(store: &Store, layers: &[Layer], keeping: &Keeping) -> Result<Archive, String> {
+    keeping.cache.iter().for_each(|folder| staging::remove_abandoned(folder));
     let open = |layer: &Layer| match store {
         Store::Files(files) => open_whole(files, layer).map(Some),
         Store::Registry(_) => Ok(None),
@@ -105,7 +106,7 @@ impl Stacking<'_> {
                 layer::index(blob, &self.budget)?,
                 layer.digest.as_ref().or(layer.diff_id.as_ref()),
             ),
-            false => match self.pack_of(layer).and_then(|path| open_pack(&path)) {
+            false => match self.open_cached(layer) {
                 Some(changes) => (changes, layer.digest.as_ref()),
                 None => return self.sift(layer, blob.reader()),
             },
@@ -117,7 +118,7 @@ impl Stacking<'_> {
     }
 
     fn cached(&self, layer: &Layer) -> Option<Changes> {
-        open_pack(&self.pack_of(layer)?).inspect(|_| self.progress.skip(layer.size.unwrap_or(0)))
+        self.open_cached(layer).inspect(|_| self.progress.skip(layer.size.unwrap_or(0)))
     }
 
     fn sift(&self, layer: &Layer, stored: impl Read + Send) -> io::Result<Changes> {
@@ -127,11 +128,14 @@ impl Stacking<'_> {
             Some(compression) => compression.decoder(stored)?,
             None => Box::new(stored),
         };
-        let place = self.pack_of(layer).and_then(|path| Some((draft_beside(&path)?, path)));
+        let place = self
+            .pack_of(layer)
+            .and_then(|path| Some((staging::create(path.parent()?, PACK_MODE).ok()?, path)));
         let file =
             place.as_ref().map_or_else(spool::file, |(draft, _)| draft.as_file().try_clone())?;
         std::thread::scope(|scope| {
-            let mut sieve = Sieve::new(PackWriter::new(&file)?, self.keeping.read_facts);
+            let mut sieve =
+                Sieve::new(PackWriter::new(&file, layer.digest.as_ref())?, self.keeping.read_facts);
             let tar = Decompressed::spawn(scope, Verified::new(plain, layer.diff_id.as_ref()));
             let changes = layer::sift(tar, &mut sieve, &self.budget)?;
             sieve.pack.finish(&changes)
@@ -141,19 +145,14 @@ impl Stacking<'_> {
         pack::open(Blob::of_file(file)?)
     }
 
+    /// A damaged pack counts as absent, and is then written over.
+    fn open_cached(&self, layer: &Layer) -> Option<Changes> {
+        let pack = Blob::open(&self.pack_of(layer)?).ok()?;
+        pack::verify(&pack, layer.digest.as_ref()).and_then(|()| pack::open(pack)).ok()
+    }
+
     fn pack_of(&self, layer: &Layer) -> Option<PathBuf> {
         let name = format!("{}.{FORMAT}", layer.digest.as_ref()?).replace(':', "-");
         Some(self.keeping.cache.as_ref()?.join(name))
     }
-}
-
-/// A damaged pack counts as absent, and is then written over.
-fn open_pack(path: &Path) -> Option<Changes> {
-    Blob::open(path).and_then(pack::open).ok()
-}
-
-/// Only its owner may read it, since an image's files may hold secrets.
-fn draft_beside(path: &Path) -> Option<NamedTempFile> {
-    fs::create_dir_all(path.parent()?).ok()?;
-    NamedTempFile::new_in(path.parent()?).ok()
 }
