@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::binary::{self, ObjectFacts};
 use super::module::{self, Module, PackedModule};
 use super::package::{Origin, Package, Recorded, name_in, recorded_files};
+use crate::elf::Object;
 use crate::error::{AtPath, Error, Result};
 use crate::source::{Blob, Entry, Kind, Source, paths, wheel};
 use crate::version::Version;
@@ -79,8 +80,11 @@ impl Summary {
 
     /// `path` only names the wheel in errors.
     pub fn of_archive(blob: &Blob, path: &Path) -> Result<Self> {
-        let is_wanted =
-            |name: &str| name.contains(".dist-info/") || Role::of(name.as_ref()).is_some();
+        let is_wanted = |name: &str| {
+            name.contains(".dist-info/")
+                || Role::of(name.as_ref()).is_some()
+                || may_be_library(name.as_ref())
+        };
         let source = wheel::unpack(blob, path, is_wanted)?;
         let root = Path::new("/");
         let metadata = source.glob(root, "*.dist-info/METADATA").into_iter().exactly_one();
@@ -136,12 +140,16 @@ impl Summary {
                 package.add_module(module, || file.size == 0);
             }
             match &file.contents {
-                Contents::Object(object) => {
+                // As in a `RECORD`, the name tells which files are a package's native ones.
+                Contents::Object(object) if Role::of(installed) == Some(Role::Object) => {
                     let (sha256, size) = (object.sha256.clone(), Some(file.size));
                     package.native_files.push(Recorded { path: path(), sha256, size });
                 }
                 Contents::PathHook(_) => package.hooks.push(path()),
-                Contents::Module(_) | Contents::Compiler(_) | Contents::Header => {}
+                Contents::Object(_)
+                | Contents::Module(_)
+                | Contents::Compiler(_)
+                | Contents::Header => {}
             }
         }
         package
@@ -156,7 +164,14 @@ impl Summary {
         let matters = |(member, role): &(Member, Role)| {
             matches!(role, Role::Object | Role::Compiler) || !member.installed.starts_with("..")
         };
-        let with_role = |member: Member| Role::of(&member.installed).map(|role| (member, role));
+        // The loader takes a library under whatever name another file asks for.
+        let is_library = |path: &Path| {
+            may_be_library(path) && source.open(path).is_ok_and(|blob| Object::read(&blob).is_ok())
+        };
+        let with_role = |member: Member| {
+            let by_contents = || is_library(&member.path).then_some(Role::Object);
+            Role::of(&member.installed).or_else(by_contents).map(|role| (member, role))
+        };
         let members = members.into_iter().filter_map(with_role).filter(matters).collect_vec();
         let objects = members.iter().filter(|(_, role)| *role == Role::Object);
         let names = objects.filter_map(|(member, _)| member.installed.file_name()?.to_str());
@@ -222,6 +237,11 @@ impl Role {
             (is_compiler && folder.ends_with("bin")).then_some(Self::Compiler)
         }
     }
+}
+
+/// Whether its name leaves it open, as `libx.so.1.dev` and `libx.so.1.hmac` both do.
+fn may_be_library(path: &Path) -> bool {
+    paths::file_name(path).contains(".so")
 }
 
 /// What is left of `NAME.data` goes outside `site-packages`, into the prefix.

@@ -32,11 +32,21 @@ pub fn tidy(path: &Path) -> PathBuf {
     tidied
 }
 
-/// Whether a name ends in `.so`, or in `.so` and version numbers.
-pub fn is_shared_object(name: &[u8]) -> bool {
-    let version = name.iter().rev().take_while(|b| b.is_ascii_digit() || **b == b'.').count();
-    let (stem, version) = name.split_at(name.len() - version);
-    stem.ends_with(b".so") && version.first().is_none_or(|first| *first == b'.')
+/// Whether a name ends in `.so`, or in `.so` and a version such as `12`, `1.0.2k` or
+/// `1.3.1.zlib-ng`. A further extension, as in `libx.so.1.hmac`, makes it another kind of file.
+pub fn is_shared_object(path: &[u8]) -> bool {
+    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+    let is_extension = |part: &[u8]| {
+        part.first().is_none_or(u8::is_ascii_alphabetic)
+            && part.iter().all(u8::is_ascii_alphanumeric)
+    };
+    let is_version = |text: &[u8]| {
+        text.first().is_some_and(u8::is_ascii_digit)
+            && !text.rsplit(|&byte| byte == b'.').next().is_some_and(is_extension)
+            && !text.iter().any(u8::is_ascii_whitespace)
+    };
+    name.ends_with(b".so")
+        || memchr::memmem::rfind(name, b".so.").is_some_and(|at| is_version(&name[at + 4..]))
 }
 
 /// `libcudart.so.12` and `libcudart.so` both give `libcudart`.
@@ -60,6 +70,12 @@ mod tests {
     fn shared_objects_are_known_by_name() {
         for name in ["a.so", "libc.so.6", "_C.cpython-311-x86_64-linux-gnu.so", "libx.so.1.2.3"] {
             assert!(is_shared_object(name.as_bytes()), "{name}");
+        }
+        for version in ["1.0.2k", "1.3.1.zlib-ng", "19git", "18.1-rust-1.80.0-stable"] {
+            assert!(is_shared_object(format!("libx.so.{version}").as_bytes()), "{version}");
+        }
+        for rest in [".hmac", ".sha256", "-gdb.py", ".debug", "/1", "."] {
+            assert!(!is_shared_object(format!("libx.so.6.0{rest}").as_bytes()), "{rest}");
         }
         for name in ["a.sol", "libx.so.debug", "a.so.py", "so", "a.so1", "1.2"] {
             assert!(!is_shared_object(name.as_bytes()), "{name}");

@@ -78,3 +78,25 @@ fn one_librarys_kernels_do_not_excuse_anothers() {
     with("sm_100a").assert_clean();
     assert_mentions(with("sm_80").only("error", "no-gpu-code"), &["libother.so"]);
 }
+
+#[test]
+fn a_bundled_library_is_found_whatever_its_version_looks_like() {
+    for library in ["libssl-1a2b.so.1.0.2k", "libssl-1a2b.so.1.dev"] {
+        let env = Env::new();
+        let read = |path| std::fs::read(path).unwrap();
+        let ops = read(module("ops").needs(library).rpath("$ORIGIN").build(&env, "ops.abi3.so"));
+        let (name, bundled) = (format!("a/{library}"), read(object().build(&env, library)));
+        let members: [(&str, &[u8]); 5] = [
+            ("a-1.dist-info/METADATA", b"Name: a\nVersion: 1\n"),
+            ("a/__init__.py", b"from . import ops\n"),
+            ("a/ops.abi3.so", &ops),
+            (&format!("{name}.hmac"), b"0a1b"),
+            (&name, &bundled),
+        ];
+        env.write("stackcheck.toml", "wheels = [{ path = '*.whl', environment = 'env' }]");
+        wheel(&env, "a-1-py3-none-any.whl", &members);
+        command(&env, "gate").report().assert_clean();
+        wheel(&env, "a-1-py3-none-any.whl", &members[..4]);
+        command(&env, "gate").report().only("error", "missing-library");
+    }
+}
