@@ -143,12 +143,6 @@ impl Package {
         self.required_names.iter().any(|required| required == name)
     }
 
-    /// Whether it names that package under no extra.
-    pub fn always_requires(&self, name: &str) -> bool {
-        self.named_requirements()
-            .any(|(required, line)| required == name && !line.contains("extra"))
-    }
-
     /// `cuda.pathfinder` looks in NVIDIA's wheels, then where the loader does, then in `CUDA_HOME`.
     pub fn uses_pathfinder(&self) -> bool {
         self.declares("cuda-pathfinder")

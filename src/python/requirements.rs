@@ -75,7 +75,7 @@ impl Markers {
         if let Some(always) = self.read(line, &[]) {
             return Some((always, None));
         }
-        let extra = line.split_once(';')?.1.split_once("extra")?.1.split(['"', '\'']).nth(1)?;
+        let extra = marker_of(line).split_once("extra")?.1.split(['"', '\'']).nth(1)?;
         Some((self.read(line, &[extra.parse().ok()?])?, Some(extra.to_owned())))
     }
 
@@ -179,6 +179,15 @@ impl Package {
         !self.has_code && self.native_files.is_empty()
     }
 
+    /// Whether it names that package in a line that can apply when no extra is asked for.
+    pub fn always_requires(&self, name: &str) -> bool {
+        let needs_extra = |line: &str| {
+            marker_of(line).contains("extra")
+                && parse(line).is_none_or(|parsed| !parsed.marker.evaluate_extras(&[]))
+        };
+        self.named_requirements().any(|(required, line)| required == name && !needs_extra(line))
+    }
+
     /// The installed packages that it names, and that those name in turn.
     pub fn dependencies(&self, packages: &Packages) -> BTreeSet<String> {
         let (mut names, mut pending) = (BTreeSet::new(), vec![self]);
@@ -238,7 +247,13 @@ fn without_stray_wildcards(line: &str) -> String {
 
 /// Whether it surely needs an extra. With an `or` it may apply without one.
 fn is_only_for_extra(line: &str) -> bool {
-    line.contains("extra ==") && !line.contains(" or ")
+    let marker = marker_of(line);
+    marker.contains("extra ==") && !marker.contains(" or ")
+}
+
+/// What follows the name, the versions and any URL. It is empty for a line without a marker.
+fn marker_of(line: &str) -> &str {
+    line.rsplit_once(';').map_or("", |(_, marker)| marker)
 }
 
 /// The invalid lines on which pep508_rs 0.9 panics, where it should return an error.
@@ -271,6 +286,24 @@ mod tests {
         assert_eq!(read("a>=2.0.*,!=2.3.*").unwrap().to_string(), "a>=2.0,!=2.3.*");
         assert!(read("a; sys_platform == 'linux' or extra == 'gpu'").is_some());
         assert!(read("a; sys_platform == 'win32' or extra == 'gpu'").is_none());
+    }
+
+    #[test]
+    fn only_a_marker_makes_a_requirement_optional() {
+        let rows = [
+            ("a-extra ==1.0", true),
+            ("a-extra[extra]; os_name == 'posix'", true),
+            ("a-extra; os_name == 'posix' or extra == 'gpu'", true),
+            ("a-extra; platform_release != 'extra'", true),
+            ("a-extra; extra == 'gpu'", false),
+            ("a-extra; os_name == 'posix' and 'gpu' == extra", false),
+        ];
+        for (line, is_required) in rows {
+            let metadata = format!("Name: b\nRequires-Dist: {line}");
+            let package = Package::parse("/".as_ref(), metadata.as_bytes(), b"").unwrap();
+            assert_eq!(package.always_requires("a-extra"), is_required, "{line}");
+            assert_eq!(read(line).is_some(), is_required, "{line}");
+        }
     }
 
     #[test]
