@@ -3,6 +3,7 @@
 mod machine;
 mod output;
 mod pipeline;
+mod retract;
 mod software;
 
 use std::ffi::OsString;
@@ -12,6 +13,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use self::output::{COULD_NOT_CHECK, PASSED};
+use self::retract::Failure;
 use crate::error::Result;
 use crate::source;
 use crate::words::printable;
@@ -55,17 +57,22 @@ enum Command {
 /// The status is 0 if the check passed, 1 if a finding failed it, and 2 if it could not be made.
 /// Probes execute the calling program again, which must pass its arguments here unchanged.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let status = match Arguments::try_parse_from(arguments) {
-        Ok(arguments) => execute(arguments.command).unwrap_or_else(|error| {
+    let arguments: Vec<_> = arguments.into_iter().collect();
+    let could_not_check = |failure: Failure| {
+        retract::earlier_reports(&Arguments::command(), &arguments, failure);
+        COULD_NOT_CHECK
+    };
+    let status = match Arguments::try_parse_from(&arguments) {
+        Ok(Arguments { command }) => execute(command).unwrap_or_else(|error| {
             for line in format!("error: {error}").lines() {
                 // If this fails, there is nowhere left to say so.
                 let _ = writeln!(anstream::stderr(), "{}", printable(line));
             }
-            COULD_NOT_CHECK
+            could_not_check(Failure::Check(&error.to_string()))
         }),
         Err(usage) => {
             let _ = usage.print();
-            if usage.use_stderr() { COULD_NOT_CHECK } else { PASSED }
+            if usage.use_stderr() { could_not_check(Failure::Usage) } else { PASSED }
         }
     };
     status.into()

@@ -52,3 +52,42 @@ fn one_file_under_two_names_is_refused() {
 fn a_full_standard_error_does_not_change_the_status() {
     assert_eq!(shell(&Scratch::new(), "explain 999 -o absent/report 2>/dev/full").status, 2);
 }
+
+#[test]
+fn after_status_2_no_earlier_report_says_that_the_check_passed() {
+    let root = crate::fixture::root();
+    let formats = ["prometheus", "json", "junit", "sarif", "markdown", "text"];
+    let outputs = formats.map(|format| format!("--format {format} -o {format}")).join(" ");
+    let run =
+        |line: &str| crate::fixture::command(&root, &format!("{line} {outputs}")).run().status;
+    let read = |format: &str| fs::read_to_string(root.path(format)).unwrap();
+    let passed = || {
+        read("prometheus")
+            .lines()
+            .find(|it| it.starts_with("stackcheck_passed"))
+            .unwrap()
+            .ends_with(" 1")
+    };
+
+    assert_eq!(run("env absent"), 2);
+    assert!(!passed() && !root.path("json").exists());
+    for failing in ["env absent", "env opt/venv --driver", "env opt/venv --misspelt"] {
+        assert_eq!(run("env opt/venv --no-host"), 0);
+        assert!(passed());
+        assert_eq!(run(failing), 2);
+        assert!(!passed(), "{failing}");
+        formats.iter().for_each(|format| {
+            assert_mentions(read(format).replace('\\', ""), &["could-not-check"])
+        });
+    }
+}
+
+#[test]
+fn a_refused_command_line_leaves_a_file_that_is_no_report() {
+    let folder = Scratch::new();
+    let policy = folder.write("stackcheck.toml", "mine");
+    for line in ["gate --init -o stackcheck.toml", "snapshot --format json -o stackcheck.toml"] {
+        assert_eq!(crate::fixture::command(&folder, line).run().status, 2);
+        assert_eq!(fs::read_to_string(&policy).unwrap(), "mine");
+    }
+}

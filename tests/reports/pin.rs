@@ -30,12 +30,19 @@ pub struct Scenario<'a> {
     /// The line that opens a JSON object whose contents are left out.
     hidden: Option<&'static str>,
     is_unprivileged: bool,
+    shows_replaced_report: bool,
 }
 
 /// `line` is run in `folder`. Its words are stackcheck's arguments, and variables as `NAME=value`.
 pub fn scenario<'a>(folder: &'a Scratch, line: &str) -> Scenario<'a> {
     let line = line.split_whitespace().join(" ");
-    Scenario { folder, line, hidden: Some(HOST), is_unprivileged: false }
+    Scenario {
+        folder,
+        line,
+        hidden: Some(HOST),
+        is_unprivileged: false,
+        shows_replaced_report: false,
+    }
 }
 
 impl Scenario<'_> {
@@ -52,6 +59,11 @@ impl Scenario<'_> {
     /// Root may read anything, so it runs the command as another user.
     pub fn unprivileged(self) -> Self {
         Self { is_unprivileged: true, ..self }
+    }
+
+    /// Keeps what a run with status 2 leaves in the JSON report's file.
+    pub fn showing_replaced_report(self) -> Self {
+        Self { shows_replaced_report: true, ..self }
     }
 
     /// The snapshot is named after the caller's file and `name`.
@@ -78,7 +90,9 @@ impl Scenario<'_> {
         let outcome = command.args(["--format", "json", "--output"]).arg(&json_file).run();
         let shown = [variables, vec!["stackcheck"], arguments].concat().join(" ");
         if outcome.status == 2 {
-            return format!("$ {shown}\nexit status 2\n\n{}", outcome.stderr);
+            let json = fs::read_to_string(&json_file).unwrap().replace(&outputs.text(""), "");
+            let json = if self.shows_replaced_report { self.compact(&json) } else { String::new() };
+            return format!("$ {shown}\nexit status 2\n\n{}{json}", outcome.stderr);
         }
         // The real loader complains of a preload that is only in the root folder.
         let is_quiet = outcome.stderr.lines().all(|line| line.contains("from LD_PRELOAD"));

@@ -28,7 +28,7 @@ pub(super) fn render(report: &Report, checkout: &Checkout) -> String {
                 "rules": codes.map(rule).collect_vec(),
             }},
             "invocations": [{
-                "executionSuccessful": true,
+                "executionSuccessful": report.findings.iter().all(|it| it.code != Code::CouldNotCheck),
                 "toolExecutionNotifications": report.skipped.iter().map(notification).collect_vec(),
             }],
             "results": entries.iter().map(|entry| result(entry, checkout)).collect_vec(),
