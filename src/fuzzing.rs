@@ -53,6 +53,7 @@ fn image_archive(bytes: &[u8]) {
 fn image_settings(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     source::image::run_exports(&text, &mut [("PATH", "/bin")].into_iter().collect());
+    crate::survey::start::follow_script(&text);
     text.lines().for_each(|line| _ = Reference::parse(line));
 }
 

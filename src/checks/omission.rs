@@ -1,6 +1,7 @@
 //! What the checks could not look at. A pass means that it was checked, so each is reported.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use crate::inspect::PackageId;
 use crate::version::Version;
@@ -9,6 +10,8 @@ use crate::version::Version;
 #[derive(Debug, Clone)]
 pub enum Omission {
     NoInterpreter,
+    /// Python has no standard library of its own, and may fall back on the one under this prefix.
+    UncertainStandardLibrary(PathBuf),
     /// Files and folders, as reports show them, each with the reason.
     Unread(Vec<(String, String)>),
     UnknownTorchPreloads,

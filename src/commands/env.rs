@@ -13,7 +13,7 @@ use crate::checks::environment::import::{self, ImportRun};
 use crate::checks::machine::Purpose;
 use crate::checks::{self, Judgement, Omission};
 use crate::error::{Error, Result};
-use crate::findings::{Check, Code, Fix, Report};
+use crate::findings::{Check, Code, Finding, Fix, Report};
 use crate::host::{Host, Probing};
 use crate::inspect::Inspector;
 use crate::lock::Indexes;
@@ -237,7 +237,18 @@ pub fn open(inspector: &Inspector, path: Option<&Path>) -> Result<World> {
 }
 
 pub fn check(world: &World, job: &Job, shell: &Shell) -> Result<Report> {
-    Ok(examine(world, job)?.0.finish_for(job.audience, &shell.clone().judged_with(job.words())))
+    let (mut report, survey) = examine(world, job)?;
+    let is_named = !report.entry_modules.is_empty() || job.import.is_some_and(|it| !it.is_empty());
+    let is_broken = report.findings.iter().any(|it| it.code == Code::BrokenInterpreter);
+    if survey.environment.is_empty() && !is_named && !is_broken {
+        report.add(nothing_installed());
+    }
+    Ok(report.finish_for(job.audience, &shell.clone().judged_with(job.words())))
+}
+
+fn nothing_installed() -> Finding {
+    Finding::error(Code::NothingChecked, "no package is installed in it, so nothing was checked")
+        .fix(Fix::advice("install its packages first, or name the environment that has them"))
 }
 
 /// The report before it is finished, and the survey behind it.
@@ -249,6 +260,7 @@ pub fn examine(world: &World, job: &Job) -> Result<(Report, Survey)> {
     let job = &Job { options: &options, ..*job };
     let survey = job.survey(world)?;
     let mut report = Report::new("env", paths::text(&survey.environment.installation.prefix));
+    report.entry_modules.extend(options.entry_modules.iter().cloned());
     job.describe_machine(&survey, !survey.cuda_users.is_empty(), &mut report);
     overview::environment(&survey, &mut report);
     let mut judgement = job.judge(world, &survey)?;

@@ -9,9 +9,9 @@ use super::env::Job;
 use super::target::{DescribedMachine, TargetOptions};
 use super::waiving::Waiving;
 use crate::error::Result;
-use crate::findings::{Check, Finding, Layer, Report};
+use crate::findings::{Check, Code, Finding, Fix, Layer, Report};
 use crate::inspect::Inspector;
-use crate::program::{self, Found};
+use crate::program::{self, Flaw, Found, Unusable};
 use crate::python::Installation;
 use crate::report::overview;
 use crate::report::shell::Shell;
@@ -45,6 +45,7 @@ pub struct Options {
 pub struct Programs {
     path: PathBuf,
     pub worlds: Vec<World>,
+    pub unusable: Vec<Unusable>,
     is_script: bool,
 }
 
@@ -79,16 +80,34 @@ pub fn examine(world: &World, job: &Job) -> Result<(Report, Survey)> {
     Ok((report, survey))
 }
 
+pub fn describe_unusable(files: &[Unusable], report: &mut Report) {
+    for Unusable { path, flaw } in files {
+        let file = path.display();
+        match flaw {
+            Flaw::Damaged(damage) => report.add(
+                Finding::error(Code::UnusableLibrary, format!("{file} cannot be run: {damage}"))
+                    .package(&*crate::inspect::normalise(&paths::file_name(path)))
+                    .at(path, None)
+                    .fix(Fix::advice("install or copy it again")),
+            ),
+            Flaw::Unread(why) => {
+                report.skip(Check::Files, format!("could not read {file} ({why})"))
+            }
+        }
+    }
+}
+
 impl Programs {
     pub fn open(inspector: &Inspector, path: &Path) -> Result<Self> {
         let found = program::find(inspector, path)?;
         let is_script = matches!(found, Found::BehindScript(_));
-        let (path, executables) = match found {
-            Found::One(executable) => (executable.clone(), vec![executable]),
-            Found::InFolder(all) | Found::BehindScript(all) => (inspector.system.locate(path), all),
+        let (path, executables, unusable) = match found {
+            Found::One(executable) => (executable.clone(), vec![executable], Vec::new()),
+            Found::InFolder(all, unusable) => (inspector.system.locate(path), all, unusable),
+            Found::BehindScript(all) => (inspector.system.locate(path), all, Vec::new()),
         };
         let worlds = executables.into_iter().map(|it| world_of(inspector, it)).try_collect()?;
-        Ok(Self { path, worlds, is_script })
+        Ok(Self { path, worlds, unusable, is_script })
     }
 
     pub fn check(&self, job: &Job) -> Result<Report> {
@@ -116,6 +135,9 @@ impl Programs {
                 merge(reports)
             }
         };
+        let mut of_files = Report::new("program", "");
+        describe_unusable(&self.unusable, &mut of_files);
+        whole.absorb(of_files.finish_for(job.audience, &shell));
         if self.is_script {
             let names = some(self.worlds.iter().map(name_of), 3);
             whole.skip(

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use goblin::elf::dynamic::*;
 use goblin::elf::{ProgramHeader, header, program_header};
+use scroll::Pread;
 use serde::{Deserialize, Serialize};
 
 use super::dynamic::Image;
@@ -24,6 +25,22 @@ impl Machine {
         let known = [Self::AARCH64, Self::PPC64];
         let this = known.into_iter().find(|known| known.name().starts_with(std::env::consts::ARCH));
         this.unwrap_or(Self::X86_64)
+    }
+
+    /// From the first bytes of a 64-bit little-endian ELF file.
+    pub fn in_header(head: &[u8]) -> Self {
+        const OFFSET: usize = 18;
+        Self(head.pread_with(OFFSET, scroll::LE).unwrap_or(header::EM_NONE))
+    }
+
+    /// For a platform such as `linux/amd64`, if CUDA runs on it.
+    pub fn of_image_platform(platform: &str) -> Option<Self> {
+        match platform.split('/').nth(1)? {
+            "amd64" => Some(Self::X86_64),
+            "arm64" => Some(Self::AARCH64),
+            "ppc64le" => Some(Self::PPC64),
+            _ => None,
+        }
     }
 
     /// The name in a GNU triplet.

@@ -1,6 +1,6 @@
 //! What a run found, in a form that every output format renders alike.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde_json::Value;
@@ -29,6 +29,8 @@ pub struct Report {
     pub facts: BTreeMap<&'static str, Value>,
     pub findings: Vec<Finding>,
     pub skipped: Vec<Skipped>,
+    /// Those of the named entry points that the subject has.
+    pub entry_modules: BTreeSet<String>,
     pub plan: Option<Plan>,
     /// The least severity that fails the run.
     pub fail_on: Severity,
@@ -76,6 +78,7 @@ impl Report {
             facts: BTreeMap::new(),
             findings: Vec::new(),
             skipped: Vec::new(),
+            entry_modules: BTreeSet::new(),
             plan: None,
             fail_on: Severity::Error,
             is_verdict: true,
@@ -118,6 +121,7 @@ impl Report {
         }
         other.skipped.into_iter().for_each(|skipped| self.add_skipped(skipped));
         self.failed_through.extend(other.failed_through);
+        self.entry_modules.extend(other.entry_modules);
         self.sections.extend(other.sections);
         self.findings.extend(other.findings);
         self.sort();

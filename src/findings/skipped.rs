@@ -43,6 +43,7 @@ pub enum Check {
     Hashes,
     Digests,
     Variables,
+    Command,
 }
 
 impl std::fmt::Display for Check {

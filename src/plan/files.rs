@@ -11,6 +11,7 @@ use crate::checks::{self, Fault};
 use crate::findings::{Fix, Step, Word};
 use crate::inspect::PackageId;
 use crate::survey::Survey;
+use crate::survey::interpreter::Defect;
 use crate::words::some;
 
 pub fn overwritten(faults: &[Fault<OverwrittenFile>], survey: &Survey) -> Vec<Fix> {
@@ -36,12 +37,15 @@ pub fn broken_interpreter(broken: &BrokenInterpreter, survey: &Survey) -> Vec<Fi
     let installation = &survey.environment.installation;
     let python = installation.library_name().unwrap_or_else(|| "python3".into());
     let base = broken.base_prefix.display();
-    let restore = Fix::advice(match broken.is_forbidden {
-        true => format!("let this user enter {base} and its parents"),
-        false => format!("install {python} at {base} again"),
+    let restore = Fix::advice(match &broken.defect {
+        Defect::Forbidden => format!("let this user enter {base} and its parents"),
+        Defect::NotExecutable => "make it executable for this user".into(),
+        Defect::NoLoader(loader) => format!("install the C library that has {}", loader.display()),
+        _ => format!("install {python} at {base} again"),
     });
     // `--clear` deletes all that the prefix holds, and another prefix may be a home folder.
-    let remake = installation.is_virtual.then(|| {
+    let is_out_of_reach = matches!(broken.defect, Defect::Gone | Defect::Forbidden);
+    let remake = (installation.is_virtual && is_out_of_reach).then(|| {
         let venv = [&python, "-m", "venv", "--clear"].map(OsStr::new);
         let step = Step::run(venv.into_iter().chain([installation.prefix.as_os_str()]));
         Fix::new("make the environment anew, then install its packages again", [step])

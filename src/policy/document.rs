@@ -42,7 +42,7 @@ pub struct Document {
     /// Further indexes of torch builds.
     pub matrix: Vec<PathBuf>,
     /// The modules that are run, as `--entry` names them.
-    pub entries: Vec<String>,
+    pub entries: Vec<Spanned<String>>,
     pub waivers: Vec<Spanned<WaiverEntry>>,
 }
 
@@ -101,9 +101,8 @@ pub struct TargetEntry {
 pub struct WaiverEntry {
     pub code: Code,
     pub package: Option<String>,
-    /// Every target, if there are none.
-    #[serde(default)]
-    pub targets: Vec<Spanned<String>>,
+    /// Without the key it holds on every target, and with an empty list on none.
+    pub targets: Option<Vec<Spanned<String>>>,
     pub reason: String,
     /// The last day on which it holds.
     #[serde(default, deserialize_with = "date")]
@@ -184,7 +183,7 @@ impl Document {
         }
         for waiver in &self.waivers {
             ensure(!waiver.get_ref().reason.trim().is_empty(), waiver, "a waiver needs a reason")?;
-            for name in &waiver.get_ref().targets {
+            for name in waiver.get_ref().targets.iter().flatten() {
                 let reason = format!("there is no target named `{name}`");
                 ensure(self.targets.contains_key(name.get_ref()), name, &reason)?;
             }

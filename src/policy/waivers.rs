@@ -39,7 +39,8 @@ impl findings::Evidence for Evidence {}
 #[derive(Debug)]
 struct Waiver {
     what: Ignore,
-    targets: Vec<String>,
+    /// `None` stands for every target.
+    targets: Option<Vec<String>>,
     reason: String,
     expires: Option<Date>,
     /// Its place in the policy. `--ignore` has none.
@@ -56,7 +57,10 @@ impl Waivers {
             let entry = spanned.get_ref();
             Waiver {
                 what: Ignore { code: entry.code, package: entry.package.as_deref().map(normalise) },
-                targets: entry.targets.iter().map(|name| name.get_ref().clone()).collect(),
+                targets: entry
+                    .targets
+                    .as_ref()
+                    .map(|names| names.iter().map(|name| name.get_ref().clone()).collect()),
                 reason: entry.reason.trim().to_owned(),
                 expires: entry.expires,
                 location: Some(policy.location(spanned)),
@@ -65,7 +69,7 @@ impl Waivers {
         });
         let typed = ignored.iter().map(|what| Waiver {
             what: what.clone(),
-            targets: Vec::new(),
+            targets: None,
             reason: format!("--ignore {what}"),
             expires: None,
             location: None,
@@ -77,7 +81,8 @@ impl Waivers {
     /// Those that hold on one machine. `names` are the policy's for it.
     pub fn on_target(&self, names: &[&str]) -> Self {
         let holds = |waiver: &&Rc<Waiver>| {
-            waiver.targets.is_empty() || waiver.targets.iter().any(|name| names.contains(&&**name))
+            let targets = waiver.targets.as_ref();
+            targets.is_none_or(|targets| targets.iter().any(|name| names.contains(&&**name)))
         };
         Self { all: self.all.iter().filter(holds).cloned().collect(), today: self.today }
     }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
+use super::executable::{Damage, Executable};
 use crate::elf::ElfError;
 use crate::error::{AtPath, Error, Result};
 use crate::inspect::Inspector;
@@ -12,9 +13,25 @@ use crate::source::{Kind, paths};
 #[derive(Debug)]
 pub enum Found {
     One(PathBuf),
-    InFolder(Vec<PathBuf>),
+    InFolder(Vec<PathBuf>, Vec<Unusable>),
     /// The programs of a script's own name, one of which it is likely to start.
     BehindScript(Vec<PathBuf>),
+}
+
+/// A file in a folder that is meant to be a program, and cannot be checked as one.
+#[derive(Debug)]
+pub struct Unusable {
+    pub path: PathBuf,
+    pub flaw: Flaw,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Flaw {
+    #[error("{0}")]
+    Damaged(Damage),
+    /// It may be sound, and could not be read for this reason.
+    #[error("{0}")]
+    Unread(String),
 }
 
 /// `argument` is an executable, a folder of them, or a name on `PATH`. The paths have no links in them.
@@ -36,11 +53,12 @@ pub fn find(inspector: &Inspector, argument: &Path) -> Result<Found> {
     let refuse = |reason: &str| Err(Error::invalid(argument, reason));
 
     if source.metadata(&path).at(argument)?.kind == Kind::Directory {
-        let found = programs_among([source.children(&path), source.glob(&path, "bin/*")].concat());
-        return if found.is_empty() {
-            refuse("neither it nor its bin has a dynamically linked program")
-        } else {
-            Ok(Found::InFolder(found))
+        let files = [source.children(&path), source.glob(&path, "bin/*")].concat();
+        let (unusable, found) = (unusable_among(inspector, &files), programs_among(files));
+        return match (&found[..], &unusable[..]) {
+            ([], []) => refuse("neither it nor its bin has a dynamically linked program"),
+            ([], [Unusable { path, flaw }, ..]) => Err(Error::invalid(path, flaw)),
+            _ => Ok(Found::InFolder(found, unusable)),
         };
     }
     if source.open(&path).and_then(|file| file.prefix(2)).at(argument)? == b"#!" {
@@ -72,6 +90,35 @@ pub fn find(inspector: &Inspector, argument: &Path) -> Result<Found> {
         }
         Err(error) => Err(Error::invalid(argument, error)),
     }
+}
+
+/// A folder of programs also holds data, so a file that is no ELF file counts only if it has no
+/// extension and, unless it is a Git LFS pointer, may be executed.
+pub fn unusable_among(inspector: &Inspector, files: &[PathBuf]) -> Vec<Unusable> {
+    let source = &inspector.system.source;
+    let flaw_of = |path: &Path| {
+        let name = paths::file_name(path);
+        let extension = name.rsplit_once('.').map(|(_, extension)| extension);
+        let has_extension = extension.is_some_and(|it| it.starts_with(char::is_alphabetic));
+        // A file of debugging symbols has a program's headers without its segments.
+        if paths::is_shared_object(name.as_bytes()) || matches!(extension, Some("debug" | "dbg")) {
+            return None;
+        }
+        let looks_like_program = !has_extension && source.may_run(path);
+        match Executable::read(inspector, path) {
+            Executable::Damaged(damage) => match damage {
+                Damage::LfsPointer => !has_extension,
+                Damage::Elf(ElfError::Empty | ElfError::NotElf) => looks_like_program,
+                Damage::Elf(_) => !has_extension || source.may_run(path),
+            }
+            .then_some(Flaw::Damaged(damage)),
+            Executable::Unknown(why) => source.may_run(path).then_some(Flaw::Unread(why)),
+            _ => None,
+        }
+    };
+    let real = files.iter().filter_map(|file| source.canonicalize(file).ok()).unique();
+    let unusable = |path: PathBuf| Some(Unusable { flaw: flaw_of(&path)?, path });
+    real.filter(|file| source.is_file(file)).filter_map(unusable).collect()
 }
 
 /// The folder above its `bin`, or else its own.

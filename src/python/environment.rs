@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::{CondaPackage, Installation, NativeFile, Packages, conda, native, sites};
+use super::{CondaPackage, Installation, NativeFile, Packages, conda, native, sites, torch};
 use crate::error::Result;
 use crate::inspect::{Inspector, Package, PackageId, Unread, normalise};
 use crate::matrix::libraries;
 use crate::program::{self, Part};
 use crate::source::paths;
 use crate::torch::Build;
+
+/// What `python -m venv`, virtualenv and conda put into a new environment.
+const SEED_PACKAGES: [&str; 3] = ["pip", "setuptools", "wheel"];
 
 /// An interpreter, with the packages and shared objects on its import path.
 #[derive(Debug)]
@@ -52,7 +55,7 @@ impl Environment {
         let import_path = roots.into_iter().filter(|root| root.module.is_none());
         let import_path: Vec<_> = import_path.map(|root| root.path).collect();
         Ok(Self {
-            torch: find_torch(inspector, &import_path, &files),
+            torch: torch::find(inspector, &import_path, &packages, &files),
             python_path: sites::python_path(&inspector.system),
             unread: inspector.take_unread()?,
             installation,
@@ -86,6 +89,11 @@ impl Environment {
             torch: None,
             installation,
         })
+    }
+
+    /// Whether nothing has been installed in it since it was made.
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.packages.iter().all(|it| SEED_PACKAGES.contains(&&*it.name))
     }
 
     /// The name under which a file that no package owns is reported: its top-level folder, or its program.
@@ -127,18 +135,4 @@ impl Environment {
         let inside = self.import_path.iter().find_map(|root| path.strip_prefix(root).ok());
         paths::text(inside.unwrap_or(path))
     }
-}
-
-fn find_torch(
-    inspector: &Inspector,
-    import_path: &[PathBuf],
-    files: &[NativeFile],
-) -> Option<(PathBuf, Build)> {
-    // An editable install has its folder outside the import path.
-    let with_files = files.iter().filter(|file| file.top_level() == "torch");
-    let on_path = import_path.iter().map(|root| root.join("torch"));
-    on_path.chain(with_files.map(|file| file.package_folder.clone())).find_map(|folder| {
-        let build = inspector.module(&folder.join("version.py"))?.torch_build()?;
-        Some((folder, build))
-    })
 }

@@ -12,6 +12,7 @@ mod project;
 pub mod requirements;
 mod sibling_groups;
 mod sites;
+pub mod torch;
 pub mod variants;
 
 pub use self::conda::{CondaManager, CondaPackage};

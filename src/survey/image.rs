@@ -3,11 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::driver_copies::{self, DriverCopy};
-use super::start;
 use crate::host::{LIBCUDA, LIBNVML};
 use crate::inspect::Inspector;
 use crate::loader::{Loader, Process, SearchLists, conf};
-use crate::source::image::{Image, Runtime};
 use crate::source::{Variables, paths};
 
 /// Every fact of an image, apart from its environments, that its checks need.
@@ -16,18 +14,6 @@ pub struct ImageSurvey {
     pub variables: Variables,
     pub search_lists: SearchLists,
     pub baked: Vec<BakedLibrary>,
-    pub obstacle: Option<Obstacle>,
-}
-
-/// What keeps a container from starting.
-#[derive(Debug, Clone)]
-pub enum Obstacle {
-    UnknownUser,
-    NoCommand(String),
-    /// Its user may not reach or run this file.
-    Forbidden(PathBuf),
-    /// The first line of this script names a program that is not there.
-    NoInterpreter(PathBuf, String),
 }
 
 /// A library of the driver's that the loader picks before the runtime has supplied the host's.
@@ -55,7 +41,7 @@ pub enum Route {
 
 impl ImageSurvey {
     /// Looks as a program with no search path of its own would.
-    pub fn take(inspector: &Inspector, image: &Image) -> Self {
+    pub fn take(inspector: &Inspector) -> Self {
         let loader = Loader::new(inspector, None);
         let process = Process::start(&loader, None).0;
         let search_lists = SearchLists::of(loader.system);
@@ -68,47 +54,13 @@ impl ImageSurvey {
             Some(BakedLibrary { name, copy, route })
         };
         let baked = [LIBCUDA, LIBNVML].into_iter().filter_map(find).collect();
-        Self {
-            variables: loader.system.variables.clone(),
-            search_lists,
-            baked,
-            obstacle: obstacle(image),
-        }
+        Self { variables: loader.system.variables.clone(), search_lists, baked }
     }
 }
 
 impl BakedLibrary {
     pub fn stem(&self) -> &str {
         paths::library_stem(self.name)
-    }
-}
-
-fn obstacle(
-    Image { system, whole, user: (_, is_known), command, runtime, .. }: &Image,
-) -> Option<Obstacle> {
-    if !is_known {
-        return Some(Obstacle::UnknownUser);
-    }
-    // The runtime brings NVIDIA's own programs.
-    let word = command.first().filter(|word| {
-        *runtime == Runtime::Oci && !word.is_empty() && !word.starts_with("nvidia-")
-    })?;
-    let Some(program) = start::find(system, word).or_else(|| start::find(whole, word)) else {
-        return Some(Obstacle::NoCommand(word.clone()));
-    };
-    if !system.source.may_run(&program) {
-        return Some(Obstacle::Forbidden(program));
-    }
-    let is_script =
-        whole.source.open(&program).and_then(|file| file.prefix(2)).is_ok_and(|head| head == b"#!");
-    let script = whole.source.read_text(&program).ok().filter(|_| is_script)?;
-    // The kernel takes the carriage return of a file from Windows for a part of the name.
-    let named = script[2..].split('\n').next()?.split([' ', '\t']).find(|word| !word.is_empty())?;
-    match start::find(whole, named) {
-        None => Some(Obstacle::NoInterpreter(program, named.to_owned())),
-        Some(interpreter) => {
-            (!system.source.may_run(&interpreter)).then_some(Obstacle::Forbidden(interpreter))
-        }
     }
 }
 

@@ -9,6 +9,7 @@ use rayon::prelude::*;
 
 use super::package_loader::PackageLoader;
 use crate::inspect::{Inspector, Module, Origin, Package, Recorded, object_names};
+use crate::python::{Environment, torch};
 use crate::source::paths;
 
 /// The files that are not as their packages wrote them.
@@ -75,6 +76,7 @@ impl Integrity {
                 .iter()
                 .any(|closure| closure.imports(&module) || closure.modules.iter().any(names_it));
         }
+        all.damaged.extend(lost_torch_version(inspector, environment));
         all
     }
 
@@ -122,4 +124,19 @@ impl Integrity {
             contested: vec![Contested { path: path.to_owned(), claimants, winner }],
         }
     }
+}
+
+/// `torch/version.py`, if it is gone or does not say what `import torch` reads from it.
+fn lost_torch_version(inspector: &Inspector, environment: &Environment) -> Option<Damaged> {
+    let (folder, _) = environment.torch.as_ref()?;
+    if torch::stated_build(inspector, folder).is_some() {
+        return None;
+    }
+    let path = folder.join("version.py");
+    let size = match inspector.system.source.open(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        file => Some(inspector.noted(&path, file)?.len()),
+    };
+    let package = Arc::clone(environment.packages.iter().find(|it| it.name == "torch")?);
+    Some(Damaged { path, size, is_vital: true, claims: vec![(package, None)] })
 }

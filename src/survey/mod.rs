@@ -17,6 +17,7 @@ pub mod extensions;
 pub mod image;
 mod imports;
 pub mod integrity;
+pub mod interpreter;
 pub mod linkage;
 mod loads;
 pub mod near_misses;
@@ -95,6 +96,7 @@ pub struct Survey {
 
     /// Whether there is a dynamically linked interpreter to define Python's own symbols.
     pub has_interpreter: bool,
+    pub interpreter_defect: Option<interpreter::Defect>,
     pub interpreter_load: Load,
     /// What the process holds after `import torch` or, without torch, at its start.
     pub startup_libraries: Vec<Arc<Library>>,
@@ -187,6 +189,7 @@ impl Survey {
             is_image: !world.assumes_base && matches!(world.base().source, Source::Archive(_)),
             search_lists: SearchLists::of(loader.system),
             has_interpreter: startup.interpreter.has_program(),
+            interpreter_defect: interpreter::defect(inspector, &environment.installation),
             interpreter_load: startup.interpreter_load.clone(),
             startup_libraries: startup.fullest().libraries().cloned().collect(),
             cuda_builds: builds::find_all(inspector, environment, &objects),

@@ -106,13 +106,7 @@ const RULES: &[Rule] = &[
     Rule {
         name: "no-code-opens-it",
         need: Need::Optional,
-        applies: |file| {
-            file.object
-                .owner
-                .as_ref()
-                .is_some_and(|owner| !owner.has_code && !owner.native_files.is_empty())
-                && !file.object.is_module
-        },
+        applies: |file| file.has_no_python_code() && !file.is_module(),
         because: |_| "nothing links to it, and its package has no code to open it".into(),
         ..CERTAIN
     },
@@ -127,6 +121,15 @@ const RULES: &[Rule] = &[
                 .any(|folder| matches!(folder, "test" | "tests" | "stubs"))
         },
         because: |_| "it is for tests or for linking".into(),
+        ..CERTAIN
+    },
+    Rule {
+        name: "module-is-the-package",
+        importer: |file| Some(file.package_name()),
+        need: Need::Required,
+        applies: |file| file.has_no_python_code() && file.is_module() && file.is_damaged(),
+        because: |_| "its package has no Python code, so its modules are imported directly".into(),
+        confidence: Confidence::Likely,
         ..CERTAIN
     },
     Rule {

@@ -197,11 +197,20 @@ impl<'a> Suspect<'a> {
         found.map(|package| package.name.as_str())
     }
 
+    pub fn is_damaged(&self) -> bool {
+        matches!(&self.object.status, Status::Unusable(error) if *error != ElfError::NotDynamic)
+    }
+
+    /// Whether its package consists of native files alone.
+    pub fn has_no_python_code(&self) -> bool {
+        let owner = self.object.owner.as_ref();
+        owner.is_some_and(|owner| !owner.has_code && !owner.native_files.is_empty())
+    }
+
     /// Whether it is in the wheel that is being checked, and is damaged or has kernels for all GPUs.
     pub fn is_shipped_to_work(&self) -> bool {
-        let is_damaged = matches!(&self.object.status, Status::Unusable(error) if *error != ElfError::NotDynamic);
         self.surroundings.options.shipped.as_ref() == Some(&self.object.package.name)
-            && (is_damaged
+            && (self.is_damaged()
                 || self.object.works()
                     && self
                         .object
@@ -233,8 +242,10 @@ impl<'a> Suspect<'a> {
 
     /// A file that cannot be read goes by its name.
     pub fn is_module(&self) -> bool {
-        self.object.is_module
-            || (self.object.id.is_none() && !self.object.file.name().starts_with("lib"))
+        let name = self.object.file.name();
+        let is_named_as_one =
+            name.ends_with(".abi3.so") || name.ends_with(".so") && !name.starts_with("lib");
+        self.object.is_module || (self.object.id.is_none() && is_named_as_one)
     }
 
     pub fn is_imported(&self) -> bool {

@@ -2,7 +2,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::fixture::{command, layer, refusal, root, saved, wheel};
+use crate::fixture::{SITE, command, layer, refusal, root, saved, wheel};
 use crate::support::{Report, Run, Scratch, assert_mentions};
 
 /// The environment needs CUDA 12, for which `old` has too old a driver.
@@ -211,4 +211,50 @@ fn the_first_format_still_opens() {
     let report = gate(&root, include_str!("../fixtures/policies/format-1.toml"));
     assert_eq!(verdicts(&report), ["pass"; 15], "{:#}", report.0["findings"]);
     assert_eq!(report.codes("error"), ["driver-too-old"; 5]);
+}
+
+#[test]
+fn a_misspelt_entry_is_refused() {
+    let root = root();
+    root.write("app.tar", saved(&[layer(&root, &["opt"])], &[]));
+    for subject in ["environments = ['opt/venv']", "images = ['app.tar']"] {
+        let with_entries = |entries: &str| {
+            root.write("stackcheck.toml", format!("{subject}\nentries = [{entries}]\n"));
+            command(&root, "gate")
+        };
+        with_entries("'kernels', 'kernels._C'").report().assert_clean();
+        assert_mentions(
+            refusal(&mut with_entries("'kernels', 'kernel'")),
+            &["line 2", "module kernel,"],
+        );
+        assert_mentions(refusal(&mut with_entries("''")), &["line 2", "not a module's name"]);
+    }
+}
+
+#[test]
+fn an_empty_environment_does_not_pass() {
+    let root = root();
+    root.write("stackcheck.toml", "environments = ['opt/venv']");
+    let lines = ["gate", "env opt/venv --no-host"];
+    lines.iter().for_each(|line| command(&root, line).report().assert_clean());
+    fs::remove_dir_all(root.path(SITE)).unwrap();
+    root.write(format!("{SITE}/pip-25.0.dist-info/METADATA"), "Name: pip\nVersion: 25.0\n");
+    lines
+        .iter()
+        .for_each(|line| _ = command(&root, line).report().only("error", "nothing-checked"));
+}
+
+#[test]
+fn a_waiver_for_no_target_waives_nothing() {
+    let root = root();
+    root.vacant(format!("{SITE}/kernels/libcudart.so.12"));
+    let policy =
+        "environments = ['opt/venv']\n[[waivers]]\ncode = 'missing-library'\nreason = 'r'\n";
+    for (targets, status) in [("", 0), ("targets = []", 1)] {
+        root.write("stackcheck.toml", format!("{policy}{targets}"));
+        for line in ["gate", "env opt/venv --no-host"] {
+            assert_eq!(command(&root, line).run().status, status, "{line} {targets}");
+        }
+    }
+    assert_eq!(command(&root, "gate").report().codes("warning"), ["waiver-unused"]);
 }

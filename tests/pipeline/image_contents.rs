@@ -10,8 +10,9 @@ use crate::fixture::{Layout, SITE, command, gzip, layer, root};
 use crate::support::{Report, Run, Scratch, assert_mentions};
 
 fn check(root: &Scratch, settings: Value) -> Report {
-    let folders =
-        ["app", "etc", "lib", "opt", "root", "usr"].into_iter().filter(|it| root.path(it).exists());
+    let folders = ["app", "etc", "lib", "opt", "root", "tmp", "usr"]
+        .into_iter()
+        .filter(|it| root.path(it).exists());
     let config = json!({ "os": "linux", "architecture": "amd64", "config": settings });
     Layout(root).index([(
         "v1",
@@ -75,6 +76,44 @@ fn a_broken_environment_is_found_however_it_was_installed() {
 }
 
 #[test]
+fn poetrys_venv_is_found_in_its_cache() {
+    for (venv, variable) in [
+        ("root/.cache/pypoetry/virtualenvs/app-9TtSrW0h-py3.11", "A=1"),
+        ("tmp/poetry/virtualenvs/app-9TtSrW0h-py3.11", "POETRY_CACHE_DIR=/tmp/poetry"),
+        ("tmp/venvs/app-9TtSrW0h-py3.11", "POETRY_VIRTUALENVS_PATH=/tmp/venvs"),
+    ] {
+        let root = root();
+        fs::rename(root.path("opt/venv"), root.vacant(venv)).unwrap();
+        root.write("root/.cache/uv/builds-v0/a/pyvenv.cfg", "");
+        check(&root, json!({ "Env": [variable] })).assert_clean();
+        root.vacant(format!("{}/kernels/libcudart.so.12", SITE.replace("opt/venv", venv)));
+        check(&root, json!({ "Env": [variable] })).only("error", "missing-library");
+    }
+}
+
+#[test]
+fn python_needs_its_script_and_gets_the_variables_of_its_shell() {
+    let root = root();
+    program(&root, "usr/bin/sh", &[]);
+    let runtime = format!("{SITE}/kernels/libcudart.so.12");
+    fs::rename(root.path(runtime), root.vacant("opt/x/libcudart.so.12")).unwrap();
+    let started = |line: &str| check(&root, json!({ "Cmd": ["sh", "-c", line] }));
+    let line = "cd /app && LD_LIBRARY_PATH=/opt/x /opt/venv/bin/python -u main.py";
+    root.write("app/other.py", "");
+    assert_mentions(started(line).only("error", "image-cannot-start"), &["/app/main.py"]);
+    root.write("app/main.py", "import kernels");
+    started(line).assert_clean();
+    started("/opt/venv/bin/python /app/main.py").only("error", "missing-library");
+}
+
+#[test]
+fn an_empty_venv_is_nothing_to_check() {
+    let root = root();
+    fs::remove_dir_all(root.path(SITE)).unwrap();
+    check(&root, json!({})).only("error", "nothing-checked");
+}
+
+#[test]
 fn condas_cache_is_no_environment() {
     let root = root();
     root.write("opt/conda/pkgs/a-1/info/index.json", "{}");
@@ -110,6 +149,20 @@ fn the_images_user_must_reach_its_python() {
     as_user(&format!("app:{}", rustix::process::getegid().as_raw())).assert_clean();
 
     set_mode(&root, "root", 0o755);
+    let package = format!("{SITE}/kernels");
+    for (closed, mode) in
+        [(&package, 0o700), (&package, 0o744), (&format!("{package}/__init__.py"), 0o600)]
+    {
+        set_mode(&root, closed, mode);
+        assert_mentions(as_user("app").only("error", "image-cannot-start"), &[closed]);
+        command(&root, "image oci --env /opt/venv").report().only("error", "image-cannot-start");
+        as_user("").assert_clean();
+        set_mode(&root, closed, 0o755);
+    }
+    root.write(format!("{package}/__pycache__/a.pyc"), "");
+    set_mode(&root, &format!("{package}/__pycache__"), 0o700);
+    as_user("app").assert_clean();
+
     set_mode(&root, &format!("{SITE}/kernels/libcudart.so.12"), 0o600);
     as_user("app").only("error", "unusable-library");
     set_mode(&root, "opt/venv", 0o700);

@@ -4,6 +4,7 @@ mod fixture;
 mod formats;
 mod gate;
 mod image;
+mod image_command;
 mod image_contents;
 mod image_storage;
 mod output;

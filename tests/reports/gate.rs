@@ -32,6 +32,8 @@ fn project(torch: &str, symbol: &str) -> Root {
     let members: Vec<_> = names.into_iter().zip(contents.iter().map(Vec::as_slice)).collect();
     wheel(&root, WHEEL, &members);
     pack(&root, &[]);
+    // Outside an image, the interpreter's loader has to be where this machine would look for it.
+    root.python("base/bin/python3.11", &[&format!("-Wl,-I,{}", root.text("ld.so"))]);
     root.write("env/pyvenv.cfg", format!("home = {}\nversion = 3.11.7\n", root.text("base/bin")));
     root
 }
@@ -103,4 +105,11 @@ reason = "Long mended"
     let line =
         "env env --driver 470.256.02 --gpu rtx3090 --ignore no-gpu-code:kernels,stub-library";
     scenario(&root, line).pin("waivers_in_env");
+}
+
+#[test]
+fn an_earlier_report_gives_way_to_a_run_that_could_not_check() {
+    let root = Root::new();
+    root.write("stackcheck.toml", "environments = ['absent']");
+    scenario(&root, "gate").showing_replaced_report().pin("could_not_check");
 }

@@ -56,7 +56,9 @@ fn pin(root: &Root, line: &str, name: &str) {
 
 #[test]
 fn nothing_to_import() {
-    pin(&scripted(), "env env --no-host --import", "nothing");
+    let root = scripted();
+    root.with_code("plain", "").install();
+    pin(&root, "env env --no-host --import", "nothing");
 }
 
 #[test]

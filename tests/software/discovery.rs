@@ -193,7 +193,7 @@ fn a_subpackage_may_be_a_link_and_a_loop_of_links_ends() {
 fn a_venv_shares_the_systems_packages_unless_it_says_otherwise() {
     let env = Env::new();
     env.package("p", "1").site("base/lib/python3.11/site-packages").with_module(broken()).install();
-    env.check().assert_clean();
+    env.check().only("error", "nothing-checked");
     env.write("env/pyvenv.cfg", format!("home = {}\nversion = 3.11.7\n", env.text("base/bin")));
     env.check().only("error", "missing-library");
 }

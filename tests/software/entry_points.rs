@@ -139,7 +139,7 @@ fn a_policy_names_entries_too() {
         env.write("stackcheck.toml", format!("environments = ['env']\nentries = [{entries}]"));
         crate::support::stackcheck(&["gate"]).current_dir(env.root()).report().0["verdict"].clone()
     };
-    assert_eq!([verdict(""), verdict("'codec', 'elsewhere'")], ["pass", "fail"]);
+    assert_eq!([verdict(""), verdict("'codec'")], ["pass", "fail"]);
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod abi;
 mod agreement;
 mod bad_input;
 mod compiling;
+mod damage;
 mod discovery;
 mod entry_points;
 mod explain;

@@ -175,6 +175,7 @@ fn in_two_versions(env: &Env, name: &str) -> String {
 #[test]
 fn an_interpreter_that_lacks_a_version_cannot_start() {
     let env = Env::new();
+    env.package("plain", "1").install();
     let uses = env.write("uses.c", "int f(); void *use_f = f;").display().to_string();
     env.interpreter("base/bin/python3.11", &[&uses, &in_two_versions(&env, "libf.so")]);
     let with = |mut command: std::process::Command, folder| {

@@ -38,7 +38,11 @@ fn a_system_library_is_traced_to_its_package() {
         .install();
     // In a root of its own, this machine's MPI is out of reach.
     env.link("env/bin/python", "../../base/bin/python3.11");
-    env.interpreter("base/bin/python3.11", &["-nostdlib", "-fPIE", "-pie", "-Wl,-e,main"]);
+    env.interpreter(
+        "base/bin/python3.11",
+        &["-nostdlib", "-fPIE", "-pie", "-Wl,-e,main,-I,/ld.so"],
+    );
+    object().flag("-nostdlib").build(&env, "ld.so");
     object().flag("-nostdlib").build(&env, "usr/lib/libc.so.6");
     let report = stackcheck(&["env", "/env", "--no-host", "--root", &env.text("")]).report();
     let finding = report.only("error", "missing-library");
@@ -245,6 +249,7 @@ fn add_ons_for_other_releases_of_torch_are_spare_where_their_package_is_listed()
 fn torch_needs_the_interpreters_ctypes() {
     let env = Env::new();
     broken("_ctypes").build(&env, CTYPES);
+    env.package("plain", "1").install();
     env.check().assert_clean();
     env.torch("2.10.0+cu128", NEW).install();
     assert_mentions(env.check().only("error", "missing-library"), &["the interpreter"]);

@@ -14,6 +14,7 @@ use crate::checks::{Judgement, Omission, Problem, severity};
 use crate::findings::{Layer, Severity};
 use crate::inspect::Unread;
 use crate::survey::Survey;
+use crate::survey::interpreter::Defect;
 
 /// Findings of one severity and layer are reported in this order.
 const CHECKS: &[fn(&Survey) -> Vec<Problem>] = &[
@@ -118,6 +119,12 @@ fn omissions(survey: &Survey, problems: &[Problem]) -> Vec<Omission> {
             && survey.extensions.fits().values().any(|fit| !fit.unknown.is_empty());
     let all = [
         (!survey.has_interpreter).then_some(Omission::NoInterpreter),
+        match &survey.interpreter_defect {
+            Some(Defect::UncertainStandardLibrary(prefix)) => {
+                Some(Omission::UncertainStandardLibrary(prefix.clone()))
+            }
+            _ => None,
+        },
         (!unread.is_empty()).then_some(Omission::Unread(unread)),
         survey.has_unknown_preloads.then_some(Omission::UnknownTorchPreloads),
         survey

@@ -10,17 +10,17 @@ use crate::elf::{ElfError, Machine};
 use crate::findings::{Cause, Code};
 use crate::inspect::PackageId;
 use crate::loader::Failure;
+use crate::survey::interpreter::Defect;
 use crate::survey::{FileName, SharedObject, Status, Survey};
 use crate::version::Version;
 
-/// A `bin/python` whose links lead nowhere.
+/// A `bin/python` that cannot start.
 #[derive(Debug, Clone)]
 pub struct BrokenInterpreter {
     pub path: PathBuf,
     /// Where the Python was from which the environment was made.
     pub base_prefix: PathBuf,
-    /// Whether it may be there, in a folder that this user may not enter.
-    pub is_forbidden: bool,
+    pub defect: Defect,
 }
 
 /// A file for another Python or another processor.
@@ -73,13 +73,13 @@ pub struct UnfitWheel {
 
 pub(super) fn broken_interpreter(survey: &Survey) -> Groups<BrokenInterpreter> {
     let installation = &survey.environment.installation;
-    let dangling =
-        installation.interpreter.iter().filter(|interpreter| interpreter.executable.is_none());
-    separately(dangling.map(|interpreter| {
+    let is_certain = |defect: &&Defect| !matches!(defect, Defect::UncertainStandardLibrary(_));
+    let defect = survey.interpreter_defect.iter().filter(is_certain);
+    separately(installation.interpreter.iter().zip(defect).map(|(interpreter, defect)| {
         let broken = BrokenInterpreter {
             path: interpreter.path.clone(),
             base_prefix: installation.base_prefix.clone(),
-            is_forbidden: interpreter.is_forbidden,
+            defect: defect.clone(),
         };
         Fault::new(Code::BrokenInterpreter, broken)
     }))

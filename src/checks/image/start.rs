@@ -4,9 +4,11 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::findings::{self, Code, Finding, Fix, Step};
+use crate::findings::{self, Code, Finding, Fix, Severity, Step};
+use crate::program::Damage;
 use crate::source::paths;
-use crate::survey::image::Obstacle;
+use crate::survey::start::{Blocked, Obstacle, Stake};
+use crate::words::some;
 
 /// Field names are keys of the JSON report, and so never change.
 #[derive(Serialize)]
@@ -17,69 +19,102 @@ struct Evidence<'a> {
 
 impl findings::Evidence for Evidence<'_> {}
 
-pub fn cannot_start(obstacle: &Obstacle, user: &str) -> Finding {
+pub fn cannot_start(Blocked { obstacle, stake, script }: &Blocked, user: &str) -> Finding {
     let user = if user.is_empty() { "root" } else { user };
-    let (message, file, fix) = match obstacle {
+    let (message, fix) = describe(obstacle, user);
+    let (severity, effect) = match stake {
+        Stake::Fatal => (Severity::Error, None),
+        Stake::Partial => (Severity::Warning, Some("the command fails, and the rest carries on")),
+        Stake::Uncertain => (Severity::Warning, Some("the command fails if it is run")),
+    };
+    let script = script.as_deref().filter(|script| Some(*script) != obstacle.file());
+    Finding::new(severity, Code::ImageCannotStart, message)
+        .details("run by", script.map(paths::text))
+        .details("effect", effect.map(str::to_owned))
+        .evidence(Evidence { user, file: obstacle.file().map(paths::text) })
+        .fix(Fix::advice(fix))
+}
+
+/// The message and the fix.
+fn describe(obstacle: &Obstacle, user: &str) -> (String, &'static str) {
+    const LINE_ENDINGS: &str = "save the script with Unix line endings";
+    match obstacle {
         Obstacle::UnknownUser => (
             format!("its USER, {user}, is not in its /etc/passwd or /etc/group"),
-            None,
             "add the account, or name the user by number",
         ),
         Obstacle::NoCommand(word) => (
             format!("its command, {word}, is not in it, or is a link to what is not"),
-            None,
-            "copy it into the last stage, or mend ENTRYPOINT, CMD or PATH",
+            match word.as_str() {
+                "source" => {
+                    "write `.` for `source`, which this shell lacks, or run the script with bash"
+                }
+                _ if word.ends_with('\r') => LINE_ENDINGS,
+                _ => "copy it into the last stage, or fix ENTRYPOINT, CMD or PATH",
+            },
+        ),
+        Obstacle::NoFile(file) => (
+            format!("its command needs {}, which is not in it", file.display()),
+            "copy it into the last stage or, if it is mounted, declare its folder as a VOLUME",
         ),
         Obstacle::Forbidden(file) => (
             format!("{user} may not reach or run {}, with which it starts", file.display()),
-            Some(file),
             "make it executable, and keep it and what it links to out of /root",
         ),
-        Obstacle::NoInterpreter(script, named) => (
-            format!(
-                "{} starts with {}, which is not in it",
-                script.display(),
-                named.escape_debug()
-            ),
-            Some(script),
-            if named.ends_with('\r') {
-                "save the script with Unix line endings"
-            } else {
-                "copy that into the last stage, at the path where it was built"
+        Obstacle::NoInterpreter(file, named) => (
+            format!("{} starts with {}, which is not in it", file.display(), named.escape_debug()),
+            match named.ends_with('\r') {
+                true => LINE_ENDINGS,
+                false => "copy that into the last stage, at the path where it was built",
             },
         ),
-    };
-    Finding::error(Code::ImageCannotStart, message)
-        .evidence(Evidence { user, file: file.map(|it| paths::text(it)) })
-        .fix(Fix::advice(fix))
-}
-
-/// For an environment that the image's command or `PATH` leads to.
-pub fn closed_environment(prefix: &Path, user: &str) -> Finding {
-    let open =
-        Step::run_as_root(["chmod".as_ref(), "-R".as_ref(), "a+rX".as_ref(), prefix.as_os_str()]);
-    Finding::error(
-        Code::ImageCannotStart,
-        format!("{user} may not read the environment {}", prefix.display()),
-    )
-    .evidence(Evidence { user, file: Some(paths::text(prefix)) })
-    .fix(Fix::new("open it to all, and move it if a folder above it is closed", [open]))
-}
-
-/// For a venv that has a copy of Python's executable, and nothing else of it.
-pub fn no_standard_library(prefix: &Path, base_prefix: &Path) -> Finding {
-    Finding::error(
-        Code::BrokenInterpreter,
-        format!(
-            "{} was made from a Python whose standard library is not in the image",
-            prefix.display()
+        Obstacle::NoShebang(file) => (
+            format!("{} cannot be run: it is text with no #! line", file.display()),
+            "start it with a line such as #!/bin/sh",
         ),
-    )
-    .detail("made from", paths::text(base_prefix))
-    .fix(Fix::advice(format!(
-        "copy the Python at {} into the last stage too",
-        base_prefix.display()
-    )))
+        Obstacle::Damaged(file, damage) => (
+            format!("{} cannot be run: {damage}", file.display()),
+            match damage {
+                Damage::LfsPointer => "run `git lfs pull` before the build",
+                Damage::Elf(_) => "copy or download it again",
+            },
+        ),
+        Obstacle::OtherProcessor(file, machine) => (
+            format!(
+                "{} was built for {}, which is not the image's processor",
+                file.display(),
+                machine.name()
+            ),
+            "build or download it for the image's platform",
+        ),
+        Obstacle::DoesNotLoad(file, libraries) => (
+            match &libraries[..] {
+                [] => format!("{} cannot bind to its libraries", file.display()),
+                names => format!("{} cannot find {}", file.display(), some(names, 3)),
+            },
+            "name it with --program, which gives the cause and the fix",
+        ),
+    }
+}
+
+/// For an environment that the image's command or `PATH` leads to. `closed` is the environment
+/// itself, or the first of its packages' files and folders that the user may not read.
+pub fn closed_environment(prefix: &Path, closed: &Path, user: &str) -> Finding {
+    let (message, opened) = match closed == prefix {
+        true => (format!("{user} may not read the environment {}", prefix.display()), prefix),
+        false => (
+            format!("{user} may not read {}, and so cannot import it", closed.display()),
+            closed
+                .ancestors()
+                .find(|it| paths::file_name(it).ends_with("-packages"))
+                .unwrap_or(closed),
+        ),
+    };
+    let open =
+        Step::run_as_root(["chmod".as_ref(), "-R".as_ref(), "a+rX".as_ref(), opened.as_os_str()]);
+    Finding::error(Code::ImageCannotStart, message)
+        .evidence(Evidence { user, file: Some(paths::text(closed)) })
+        .fix(Fix::new("open it to all, and move it if a folder above it is closed", [open]))
 }
 
 pub fn nothing_checked() -> Finding {

@@ -1,5 +1,6 @@
 //! `stackcheck gate`.
 
+mod entries;
 mod init;
 mod required;
 mod run;

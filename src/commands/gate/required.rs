@@ -43,6 +43,9 @@ fn way_to_make(check: Check) -> &'static str {
         Check::SourcePackages => "build a wheel of each, and lock that",
         Check::Hashes => "lock with hashes",
         Check::BaseSystem => "name the base system",
+        Check::Command => {
+            "start the image's program by its path, from a script that can be followed"
+        }
         Check::Requirements => "mend the requirements",
         _ => "describe the target more fully",
     }

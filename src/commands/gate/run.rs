@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use itertools::Itertools;
 
 use super::subject::Subject;
-use super::{required, targets};
+use super::{entries, required, targets};
 use crate::error::{Error, Result};
 use crate::findings::Report;
 use crate::lock::Indexes;
@@ -40,7 +40,7 @@ pub fn run(options: &Options) -> Result<Report> {
     let indexes = document.matrix.iter().map(|path| policy.resolve(path)).collect_vec();
     let survey_options = SurveyOptions {
         releases: Releases::with_user_indexes(&indexes)?.into(),
-        entry_modules: document.entries.clone(),
+        entry_modules: entries::all_in(&policy)?,
         ..SurveyOptions::default()
     };
 
@@ -64,6 +64,9 @@ pub fn run(options: &Options) -> Result<Report> {
             }
             parts.push(part);
         }
+    }
+    if subjects.iter().any(Subject::has_entry_points) {
+        entries::refuse_unknown(&policy, &parts)?;
     }
     let mut report = Report::new("gate", paths::text(&policy.path));
     report.fail_on =

@@ -106,6 +106,11 @@ impl<'a> Subject<'a> {
         }
     }
 
+    /// Whether the policy's `entries` apply to it.
+    pub(super) fn has_entry_points(&self) -> bool {
+        !matches!(self.kind, Kind::Program | Kind::Wheel(_))
+    }
+
     /// Whether `require` can ask this check of it. The rest of a wheel's wait for its installation.
     pub(super) fn owes(&self, check: Check) -> bool {
         match (self.kind, check) {

@@ -1,70 +1,87 @@
 //! Finds what there is to check in an image: what it starts, and every environment beside that.
 
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use itertools::Itertools;
 
+use super::access;
+use super::marks::{MANAGED_VENVS, Marks};
+use super::programs::Programs;
 use crate::checks::image::start;
 use crate::commands::{env, program};
 use crate::error::Result;
-use crate::findings::Finding;
+use crate::findings::{Check, Finding};
 use crate::inspect::Inspector;
-use crate::matrix::libraries;
+use crate::program::Unusable;
 use crate::python::{Installation, every_installation, is_python_name};
 use crate::source::image::Image;
-use crate::source::{Kind, Source, System, paths};
-use crate::survey::start::Start;
+use crate::source::{System, paths};
+use crate::survey::interpreter;
+use crate::survey::start::{Launch, Loading, Start};
 use crate::world::World;
-
-/// Installers' leftovers, the kernel's folders, and data.
-const NOT_SEARCHED: [&str; 7] =
-    [".cache", "/tmp", "/var/tmp", "/proc", "/sys", "/usr/share", "node_modules"];
-const SITES: [&str; 2] = ["site-packages", "dist-packages"];
-/// Their programs are the distribution's, and count only if the image's command names them.
-const SYSTEM_FOLDERS: [&str; 4] = ["/bin", "/sbin", "/usr/bin", "/usr/sbin"];
 
 #[derive(Debug, Default)]
 pub struct Contents {
     pub environments: Vec<World>,
     pub programs: Vec<World>,
-    /// What keeps an environment from being run at all.
+    /// What keeps an environment or a program from being run at all.
     pub faults: Vec<Finding>,
+    /// Files in the folders that `--program` names.
+    pub unusable: Vec<Unusable>,
+    /// What was left out, with the reason.
+    pub skipped: Vec<(Check, String)>,
 }
 
-/// The folders in which packages are installed.
-#[derive(Default)]
-struct Marks {
-    /// Each venv, conda prefix and `site-packages`.
-    environments: Vec<PathBuf>,
-    /// Any other, as `pip install --target` leaves one.
-    loose: Vec<PathBuf>,
+/// How the image comes to use an environment.
+#[derive(Clone, Copy)]
+enum Use<'a> {
+    Launched(&'a Launch),
+    /// The command names it, or `PATH` or a project's tool leads to it.
+    Likely,
+    Unknown,
 }
 
 impl Contents {
     pub fn named(image: &Image, environments: &[PathBuf], programs: &[PathBuf]) -> Result<Self> {
-        let inspector = Inspector::new(image.system.clone());
-        Ok(Self {
-            environments: environments
-                .iter()
-                .map(|path| env::open(&inspector, Some(path)))
-                .try_collect()?,
-            programs: programs
-                .iter()
-                .map(|path| Ok(program::Programs::open(&inspector, path)?.worlds))
-                .flatten_ok()
-                .collect::<Result<_>>()?,
-            faults: Vec::new(),
-        })
+        let (inspector, mut contents) = (Inspector::new(image.system.clone()), Self::default());
+        for path in environments {
+            let as_root = env::open(&Inspector::new(image.whole.clone()), Some(path))?;
+            let world = match contents.is_closed(image, &as_root, Use::Likely) {
+                true => as_root,
+                false => env::open(&inspector, Some(path))?,
+            };
+            contents.environments.push(world);
+        }
+        for path in programs {
+            let found = program::Programs::open(&inspector, path)?;
+            contents.programs.extend(found.worlds);
+            contents.unusable.extend(found.unusable);
+        }
+        Ok(contents)
     }
 
-    pub fn find(image: &Image) -> Result<Self> {
-        let (whole, start) = (&image.whole, Start::of(&image.whole, &image.command));
+    pub fn find(image: &Image, start: &Start) -> Result<Self> {
+        let whole = &image.whole;
         let find = |path: &PathBuf| Installation::find(whole, Some(path)).ok();
-        let (pythons, others): (Vec<_>, Vec<_>) =
-            start.executables.iter().cloned().partition(|it| is_python_name(it));
+        let launched = start.launches.iter().filter(|it| is_python_name(&it.path));
+        let launched = launched
+            .unique_by(|it| &it.path)
+            .filter_map(|it| Some((find(&it.path)?, it)))
+            .collect_vec();
+        let named = start.mentioned.iter().filter(|it| is_python_name(it)).cloned();
         let on_path = ["python", "python3"].iter().filter_map(|name| whole.which(name));
-        let used = pythons.into_iter().chain(on_path).filter_map(|it| find(&it)).collect_vec();
+        let likely = named.chain(on_path).filter_map(|it| find(&it));
+        let used = launched.iter().map(|(it, _)| it.clone()).chain(likely).collect_vec();
+        let use_of = |Installation { prefix, version, .. }: &Installation| {
+            let is_projects = paths::folder_of(prefix).ends_with(MANAGED_VENVS)
+                || prefix.starts_with(&whole.working_dir);
+            match launched.iter().find(|(it, _)| it.prefix == *prefix && it.version == *version) {
+                Some((_, launch)) => Use::Launched(launch),
+                None if used.iter().any(|it| it.prefix == *prefix) => Use::Likely,
+                None if is_projects && start.uses_project_environment => Use::Likely,
+                None => Use::Unknown,
+            }
+        };
         let marks = Marks::in_tree(whole);
         let all = used
             .iter()
@@ -81,16 +98,11 @@ impl Contents {
         };
         let (imported, apart): (Vec<_>, Vec<_>) = marks.loose.into_iter().partition(is_imported);
         let main = all.iter().position(|it| it.executable().is_some());
-        let mut contents = Self { programs: programs(image, others)?, ..Self::default() };
+        let mut contents = Self::of_programs(Programs::find(image, start)?, &image.user.0);
         for (position, runtime) in all.iter().enumerate().filter(|(_, it)| it.interpreter.is_some())
         {
             let folders = if Some(position) == main { &imported[..] } else { &[] };
-            contents.add(
-                image,
-                runtime,
-                folders,
-                used.iter().any(|it| it.prefix == runtime.prefix),
-            )?;
+            contents.add(image, runtime, folders, use_of(runtime))?;
         }
         let bare = all.iter().filter_map(|it| it.bare_site.clone());
         for folder in bare.chain(apart).chain(imported.into_iter().filter(|_| main.is_none())) {
@@ -102,58 +114,88 @@ impl Contents {
         Ok(contents)
     }
 
-    /// `folders` are put on its import path. `is_used` says that the command or `PATH` leads to it.
+    /// Whether a pass would say nothing.
+    pub fn is_empty(&self) -> bool {
+        self.programs.is_empty() && self.environments.iter().all(|it| it.installed().is_empty())
+    }
+
+    fn of_programs(Programs { worlds, blocked, unusable }: Programs, user: &str) -> Self {
+        let unread = |Unusable { path, flaw }| {
+            (Check::Files, format!("could not read {} ({flaw})", path.display()))
+        };
+        Self {
+            programs: worlds,
+            faults: blocked.iter().map(|it| start::cannot_start(it, user)).collect(),
+            skipped: unusable.into_iter().map(unread).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// `folders` are put on its import path.
     fn add(
         &mut self,
         image: &Image,
         runtime: &Installation,
         folders: &[PathBuf],
-        is_used: bool,
+        usage: Use,
     ) -> Result<()> {
-        let Installation { prefix, base_prefix, is_virtual, .. } = runtime;
         let python_path = image.whole.variables.paths("PYTHONPATH");
         // An image with no shell may use a venv's packages alone, under a Python of its own.
         if runtime.executable().is_none()
-            && python_path.iter().any(|folder| folder.starts_with(prefix))
+            && python_path.iter().any(|folder| folder.starts_with(&runtime.prefix))
         {
             return Ok(());
         }
-        let needed = [prefix.join("pyvenv.cfg"), prefix.join("lib/.")]
-            .into_iter()
-            .chain(image.whole.source.glob(prefix, "lib/python*/*-packages"));
-        let is_closed = needed.into_iter().any(|path| {
-            image
-                .system
-                .source
-                .open(&path)
-                .is_err_and(|it| it.kind() == ErrorKind::PermissionDenied)
-        });
-        self.faults.extend(
-            (is_closed && is_used).then(|| start::closed_environment(prefix, &image.user.0)),
-        );
-        let system = if is_closed { &image.whole } else { &image.system };
-        let as_seen = runtime
-            .interpreter
-            .as_ref()
-            .and_then(|it| Installation::find(system, Some(&it.path)).ok());
-        let world = World::new(
-            &Inspector::new(importing(system, folders)),
-            as_seen.unwrap_or_else(|| runtime.clone()),
-        )?;
+        let open = |system: &System| {
+            let system = match usage {
+                Use::Launched(launch) => launch.applied_to(system),
+                Use::Likely | Use::Unknown => system.clone(),
+            };
+            let as_seen = runtime
+                .interpreter
+                .as_ref()
+                .and_then(|it| Installation::find(&system, Some(&it.path)).ok());
+            World::new(
+                &Inspector::new(importing(&system, folders)),
+                as_seen.unwrap_or_else(|| runtime.clone()),
+            )
+        };
+        let as_root = open(&image.whole)?;
+        let world = match image.is_run_by_root() || self.is_closed(image, &as_root, usage) {
+            true => as_root,
+            false => open(&image.system)?,
+        };
 
-        let (environment, source) = (world.installed(), &image.whole.source);
-        let is_copy = runtime.executable().is_some_and(|it| {
-            it.starts_with(prefix)
-                && crate::program::is_program(&Inspector::new(image.whole.clone()), it)
-        });
-        if *is_virtual && is_copy && source.glob(base_prefix, "lib*/python3*/os.py*").is_empty() {
-            self.faults.push(start::no_standard_library(prefix, base_prefix));
-        }
-        // A system's Python with nothing in it is no stack.
-        if *is_virtual || !environment.packages.is_empty() || !environment.files.is_empty() {
+        // A system's Python with nothing in it is no stack, and matters only if it fails the command.
+        let environment = world.installed();
+        let fails_command = matches!(usage, Use::Launched(launch)
+            if matches!(launch.loading, Loading::Fails(_))
+                || interpreter::defect(&Inspector::new(world.base().clone()), &environment.installation).is_some());
+        let has_contents = !environment.packages.is_empty() || !environment.files.is_empty();
+        if runtime.is_virtual || has_contents || fails_command {
             self.environments.push(world);
         }
         Ok(())
+    }
+
+    /// Whether the image's user may not read a part of an environment, which is then reported.
+    fn is_closed(&mut self, image: &Image, as_root: &World, usage: Use) -> bool {
+        let Some(closed) = access::first_closed(image, as_root.installed()) else { return false };
+        let (prefix, user) = (&as_root.installed().installation.prefix, &image.user.0);
+        match usage {
+            Use::Launched(_) | Use::Likely => {
+                self.faults.push(start::closed_environment(prefix, &closed, user))
+            }
+            Use::Unknown => self.skipped.push((
+                Check::Files,
+                format!(
+                    "{} was checked as root, since {user} may not read {}",
+                    prefix.display(),
+                    closed.display()
+                ),
+            )),
+        }
+        true
     }
 
     /// A folder that no Python is known to import from counts if it has native code. It is judged on
@@ -176,43 +218,6 @@ impl Contents {
     }
 }
 
-impl Marks {
-    /// An image's tree is in memory, so all of it can be searched.
-    fn in_tree(System { source, working_dir, .. }: &System) -> Self {
-        let (mut marks, mut pending) = (Self::default(), vec![PathBuf::from("/")]);
-        while let Some(folder) = pending.pop() {
-            let entries = source.read_dir(&folder).unwrap_or_default();
-            let has = |name: &str| entries.iter().any(|entry| entry.name == name);
-            let has_packages =
-                entries.iter().any(|entry| entry.name.as_encoded_bytes().ends_with(b".dist-info"));
-            let is_site = SITES.iter().any(|name| folder.ends_with(name));
-            if has("pyvenv.cfg") || has("conda-meta") || (is_site && has_packages) {
-                marks.environments.push(folder.clone());
-            } else if has_packages {
-                marks.loose.push(folder.clone());
-            }
-            let is_searched = |path: &PathBuf| {
-                // What lies inside a package is its own data.
-                let is_package =
-                    is_site || (has_packages && source.exists(path.join("__init__.py")));
-                working_dir.starts_with(path)
-                    || !(is_package
-                        || is_conda_cache(source, path)
-                        || NOT_SEARCHED.iter().any(|end| path.ends_with(end)))
-            };
-            let inner = entries.iter().filter(|entry| entry.kind == Kind::Directory);
-            pending.extend(
-                inner.map(|entry| folder.join(&entry.name)).filter(is_searched).sorted().rev(),
-            );
-        }
-        marks
-    }
-}
-
-fn is_conda_cache(source: &Source, folder: &Path) -> bool {
-    folder.ends_with("pkgs") && !source.glob(folder, "*/info/index.json").is_empty()
-}
-
 fn importing(system: &System, folders: &[PathBuf]) -> System {
     let mut system = system.clone();
     if !folders.is_empty() {
@@ -220,46 +225,4 @@ fn importing(system: &System, folders: &[PathBuf]) -> System {
         system.variables.set("PYTHONPATH", std::env::join_paths(all).ok());
     }
     system
-}
-
-/// Those that use CUDA, of the programs that are `named` and those in the image's own folders.
-fn programs(image: &Image, named: Vec<PathBuf>) -> Result<Vec<World>> {
-    let (system, source) = (&image.system, &image.system.source);
-    let inspector = Inspector::new(system.clone());
-    // A toolkit's or an environment's tools are not what the image is for.
-    let is_own = |folder: &PathBuf| {
-        let marks = ["nvcc", "../conda-meta", "../pyvenv.cfg"];
-        !SYSTEM_FOLDERS.iter().any(|it| *folder == **it)
-            && !marks.iter().any(|mark| source.exists(folder.join(mark)))
-    };
-    let folders = system
-        .variables
-        .paths("PATH")
-        .into_iter()
-        .chain([system.working_dir.clone()])
-        .filter(is_own);
-    let files = named.into_iter().chain(folders.flat_map(|folder| source.children(folder)));
-    let files = files.filter_map(|file| source.canonicalize(&file).ok()).unique();
-    let uses_cuda = |executable: &PathBuf| {
-        let parts = crate::program::parts(
-            &inspector,
-            executable,
-            &crate::program::prefix_of(&inspector, executable),
-        );
-        parts.iter().any(|part| {
-            let links = inspector
-                .object(&part.path)
-                .is_ok_and(|(_, it)| it.needed_names().any(is_for_cuda));
-            links || inspector.cuda_major(&part.path).is_some()
-        })
-    };
-    let is_program =
-        |file: &PathBuf| !is_python_name(file) && crate::program::is_program(&inspector, file);
-    files.filter(is_program).filter(uses_cuda).map(|it| program::world_of(&inspector, it)).collect()
-}
-
-fn is_for_cuda(name: &str) -> bool {
-    libraries::cuda_library(name).is_some()
-        || paths::library_stem(name) == "libcuda"
-        || crate::torch::is_library(name)
 }

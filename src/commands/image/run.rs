@@ -27,6 +27,7 @@ use crate::source::paths;
 use crate::summaries::{Cache, Shelf};
 use crate::survey::SurveyOptions;
 use crate::survey::image::ImageSurvey;
+use crate::survey::start::{Start, follow};
 use crate::words::{count, some};
 use crate::world::World;
 
@@ -69,6 +70,7 @@ pub struct UnpackedImage {
     path: PathBuf,
     image: Image,
     survey: ImageSurvey,
+    start: Start,
     contents: Contents,
 }
 
@@ -113,14 +115,15 @@ impl UnpackedImage {
         environments: &[PathBuf],
         programs: &[PathBuf],
     ) -> Result<Self> {
+        let start = follow(&image);
         let contents = match (environments, programs) {
-            ([], []) => Contents::find(&image),
+            ([], []) => Contents::find(&image, &start),
             _ => Contents::named(&image, environments, programs),
         };
         let contents =
             contents.map_err(|cause| Error::invalid(path, format!("in the image, {cause}")))?;
-        let survey = ImageSurvey::take(&Inspector::new(image.system.clone()), &image);
-        Ok(Self { path: path.to_owned(), image, survey, contents })
+        let survey = ImageSurvey::take(&Inspector::new(image.system.clone()));
+        Ok(Self { path: path.to_owned(), image, survey, start, contents })
     }
 
     pub fn check(
@@ -162,7 +165,7 @@ impl UnpackedImage {
         needed: &BTreeSet<String>,
         audience: &Audience,
     ) -> Report {
-        let (Image { system, tags, platform, layers, user, unverified, unfollowed, .. }, survey) =
+        let (Image { system, tags, platform, layers, unverified, unfollowed, .. }, survey) =
             (&self.image, &self.survey);
         let mut report = Report::new("image", paths::text(&self.path));
         report.anchor = Some(Location { path: report.subject.clone(), line: None });
@@ -192,12 +195,7 @@ impl UnpackedImage {
             );
         }
 
-        report
-            .findings
-            .extend(survey.obstacle.iter().map(|obstacle| start::cannot_start(obstacle, &user.0)));
-        report.findings.extend(self.contents.faults.clone());
-        let is_empty = self.contents.environments.is_empty() && self.contents.programs.is_empty();
-        report.findings.extend(is_empty.then(start::nothing_checked));
+        self.describe_start(&mut report);
         // Apptainer's --nv mounts every library, and evaluates no requirement.
         if self.image.runtime != Runtime::Apptainer {
             report.findings.extend(capabilities::check(&survey.variables, needed));
@@ -218,6 +216,23 @@ impl UnpackedImage {
             );
         }
         report.finish_for(audience, &for_build(Shell::on(system)))
+    }
+
+    /// Whether the container would start, as far as its command could be followed.
+    fn describe_start(&self, report: &mut Report) {
+        let (Start { blocked, gaps, .. }, contents) = (&self.start, &self.contents);
+        report
+            .findings
+            .extend(blocked.iter().map(|it| start::cannot_start(it, &self.image.user.0)));
+        if !gaps.is_empty() {
+            const SHOWN: usize = 5;
+            let rest = (gaps.len() > SHOWN).then(|| format!("and {} more", gaps.len() - SHOWN));
+            report.skip(Check::Command, gaps.iter().take(SHOWN).chain(&rest).join("; "));
+        }
+        report.findings.extend(contents.faults.clone());
+        program::describe_unusable(&contents.unusable, report);
+        contents.skipped.iter().for_each(|(check, reason)| report.skip(*check, reason));
+        report.findings.extend(contents.is_empty().then(start::nothing_checked));
     }
 
     /// The report on one environment or program, whose findings say which they are about.

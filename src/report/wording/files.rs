@@ -17,6 +17,7 @@ use crate::inspect::PackageId;
 use crate::matrix::libraries;
 use crate::source::paths;
 use crate::survey::FileName;
+use crate::survey::interpreter::Defect;
 use crate::words::{agree, count, list, some};
 
 pub fn overwritten(finding: Finding, faults: &[Fault<OverwrittenFile>]) -> Finding {
@@ -72,7 +73,7 @@ pub fn shared(finding: Finding, faults: &[Fault<SharedFile>]) -> Finding {
 pub fn lost(finding: Finding, faults: &[Fault<LostFile>]) -> Finding {
     let names = some(faults.iter().map(|fault| paths::file_name(&fault.file.path)), 2);
     let state = match faults.iter().all(|fault| fault.size.is_some()) {
-        true if faults.iter().all(|fault| fault.size == fault.recorded_size) => "damaged",
+        true if faults.iter().all(|fault| fault.size >= fault.recorded_size) => "damaged",
         true => "cut short",
         false => "gone",
     };
@@ -81,6 +82,7 @@ pub fn lost(finding: Finding, faults: &[Fault<LostFile>]) -> Finding {
             format!("{}: its hash is not the one in RECORD", fault.file.short)
         }
         Some((size, whole)) => format!("{}: {size} of {whole} bytes", fault.file.short),
+        None if fault.size.is_some() => format!("{}: damaged", fault.file.short),
         None => format!("{}: gone", fault.file.short),
     });
     let records = faults.iter().map(|fault| Record::Lost {
@@ -101,9 +103,23 @@ pub fn lost(finding: Finding, faults: &[Fault<LostFile>]) -> Finding {
 }
 
 pub fn broken_interpreter(finding: Finding, broken: &BrokenInterpreter) -> Finding {
-    let state = if broken.is_forbidden { "this user may not reach" } else { "is not there" };
+    let state = match &broken.defect {
+        Defect::Gone => "is a link to a Python that is not there".into(),
+        Defect::Forbidden => "is a link to a Python that this user may not reach".into(),
+        Defect::NotExecutable => "may not be executed".into(),
+        Defect::Damaged(damage) => format!("cannot be run: {damage}"),
+        Defect::NoLoader(loader) => {
+            format!(
+                "cannot be run: its ELF interpreter, {}, is absent or unusable",
+                loader.display()
+            )
+        }
+        Defect::NoStandardLibrary | Defect::UncertainStandardLibrary(_) => {
+            "cannot find or read its standard library".into()
+        }
+    };
     finding
-        .message(format!("{} is a link to a Python that {state}", broken.path.display()))
+        .message(format!("{} {state}", broken.path.display()))
         .at(&broken.path, None)
         .detail("made from", paths::text(&broken.base_prefix))
         .evidence(Evidence::Interpreter { base_prefix: paths::text(&broken.base_prefix) })

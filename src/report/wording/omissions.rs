@@ -22,6 +22,7 @@ pub fn skip(report: &mut Report, omission: &Omission, interface: Interface) {
     let import = spell("--import", "`stackcheck env --import`");
     let reason = match omission {
         Omission::NoInterpreter => "no dynamically linked interpreter was found, so Python's own symbols count as present".into(),
+        Omission::UncertainStandardLibrary(prefix) => format!("Python has no standard library beside it, and starts only if it was built for {}", prefix.display()),
         Omission::Unread(files) => format!("could not read {}", some(files.iter().map(|(file, why)| format!("{file} ({why})")), 3)),
         Omission::UnknownTorchPreloads => "torch/__init__.py opens its libraries in a way that was not understood, \
             so one that is reported missing may be found"
@@ -73,7 +74,7 @@ pub fn skip(report: &mut Report, omission: &Omission, interface: Interface) {
 
 fn checks(omission: &Omission) -> &'static [Check] {
     match omission {
-        Omission::NoInterpreter => &[Check::Interpreter],
+        Omission::NoInterpreter | Omission::UncertainStandardLibrary(_) => &[Check::Interpreter],
         Omission::Unread(_) => &[Check::Files],
         Omission::UnknownTorchPreloads => &[Check::TorchPreloads],
         Omission::AssumedLibraries(_) => &[Check::Symbols],
