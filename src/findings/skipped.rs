@@ -45,6 +45,7 @@ pub enum Check {
     Variables,
     Indexes,
     OtherFiles,
+    Command,
 }
 
 impl std::fmt::Display for Check {

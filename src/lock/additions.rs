@@ -14,13 +14,16 @@ use super::repository::{Repository, RepositoryKind};
 use super::resolver::Resolver;
 use super::sources::Sources;
 use super::stand_ins;
-use super::uv::{Compile, Failure};
+use super::uv::{self, Compile, Failure};
 use crate::error::Result;
 use crate::inspect::{Declaration, PackageId, name_in};
 use crate::safe_url::SafeUrl;
+use crate::source::paths;
 use crate::summaries::Place;
 
 const STAND_INS: &str = "stand-ins";
+/// The name of the project that [`project_of_ties`] makes.
+const TIES: &str = "tied-packages";
 
 /// What `install` is asked for.
 #[derive(Default)]
@@ -73,14 +76,15 @@ impl Resolver<'_> {
             Some((start, url)) => format!("{start}{}", url.with_secrets()),
             None => line.clone(),
         };
-        let wanted = additions.wanted.iter().map(with_secrets).join("\n");
-        let mut inputs = vec![scratch.write("requirements.in", wanted.as_bytes())?];
+        let mut wanted = additions.wanted.iter().map(with_secrets).collect_vec();
         if let Some(project) = project_of_ties(additions) {
-            inputs.push(scratch.write("tied/pyproject.toml", project.to_string().as_bytes())?);
+            let file = scratch.write("ties/pyproject.toml", project.to_string().as_bytes())?;
+            wanted.push(uv::project_requirement(TIES, "", paths::folder_of(&file)));
         }
         let constraints = additions.constraints.join("\n");
         let compile = Compile {
-            inputs,
+            inputs: vec![scratch.write("requirements.in", wanted.join("\n").as_bytes())?],
+            own_packages: vec![TIES.into()],
             constraints: vec![scratch.write("constraints.txt", constraints.as_bytes())?],
             wheels_only: additions.wheels_only,
             ..Compile::default()
@@ -104,7 +108,7 @@ fn project_of_ties(Additions { wanted, tied, .. }: &Additions) -> Option<Table> 
     (!ties.is_empty()).then(|| {
         toml::toml! {
             [project]
-            name = "stackcheck-ties"
+            name = TIES
             version = "0"
             dependencies = names
             [tool.uv]

@@ -173,6 +173,17 @@ impl FromIterator<Pin> for Pins {
     }
 }
 
+impl std::fmt::Display for Section {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Main => f.write_str("dependencies"),
+            Self::Extra(name) => write!(f, "extra {name}"),
+            Self::Group(name) => write!(f, "group {name}"),
+            Self::Constraints => f.write_str("constraints"),
+        }
+    }
+}
+
 impl std::fmt::Display for Pin {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str(&redact(self.without_marker()))

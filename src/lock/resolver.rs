@@ -11,7 +11,7 @@ use super::file::{LockFile, LockKind};
 use super::indexes::{IndexStrategy, Indexes};
 use super::invocation::Invocation;
 use super::mirror::Mirror;
-use super::pins::Pins;
+use super::pins::{Pins, Section};
 use super::pylock::{Choice, Locked, Pylock, require_python};
 use super::repository::{Repository, RepositoryKind};
 use super::selection::Selection;
@@ -20,6 +20,7 @@ use super::stand_ins;
 use super::target::InstallTarget;
 use super::uv::{self, Compile, Failure, Uv};
 use super::uv_lock::with_placeholder_hashes;
+use super::workspace::PYPROJECT;
 use crate::error::{AtPath, Error, Result};
 use crate::inspect::{Declaration, PackageId};
 use crate::source::Edit;
@@ -69,7 +70,7 @@ impl<'a> Resolver<'a> {
         // `3.11` stands for whichever release of that series the project allows.
         let version = target.python.version;
         let series = version.major_minor();
-        let releases = [version.to_string(), format!("{series}.99"), format!("{series}.0")];
+        let releases = [version.to_string(), format!("{series}.0"), format!("{series}.99")];
         let mut releases = releases.into_iter().filter(|it| it.split('.').count() == 3);
         let required = file.and_then(LockFile::requires_python);
         let is_allowed = |release: &String| {
@@ -164,32 +165,7 @@ impl<'a> Resolver<'a> {
     ) -> Result<Result<Resolved, Failure>> {
         let edits = self.without_unreachable(file, revision.changes().0)?;
         let mirror = mirror_of(file, &edits, [])?;
-        let mut compile = Compile { extras: selection.extra.clone(), ..Compile::default() };
-        match &file.workspace {
-            Some(workspace) => {
-                for member in workspace.selected(selection) {
-                    let path = mirror.path(&member.path)?;
-                    let groups = selection.group.iter().filter(|it| member.has_group(it));
-                    compile.groups.extend(groups.map(|name| (path.clone(), name.clone())));
-                    compile.inputs.extend(member.name.is_some().then_some(path));
-                }
-                let has_group = |name: &&String| compile.groups.iter().any(|it| it.1 == **name);
-                if let Some(name) = selection.group.iter().find(|it| !has_group(it)) {
-                    return Err(Error::invalid(&file.path, format!("it has no group {name}")));
-                }
-                if compile.inputs.is_empty() {
-                    compile.inputs.push(mirror.path(&file.path)?);
-                }
-            }
-            None => {
-                let beside = file.folder().join("pyproject.toml");
-                compile
-                    .groups
-                    .extend(selection.group.iter().map(|it| (beside.clone(), it.clone())));
-                compile.inputs.push(mirror.path(&file.path)?);
-            }
-        }
-
+        let compile = self.inputs_of(file, selection, &mirror)?;
         let mut sources = self.sources.clone();
         let mut resolved =
             self.compile(&compile, &sources, &[], Some(&mirror), &file.path, &file.pins)?;
@@ -205,12 +181,53 @@ impl<'a> Resolver<'a> {
             resolved =
                 self.compile(&compile, &sources, &[], Some(&mirror), &file.path, &file.pins)?;
         }
-        let members = file.workspace.iter().flat_map(|it| it.member_names()).collect_vec();
-        Ok(resolved.map(|mut packages| {
-            packages.retain(|it| !members.contains(&&it.id.name));
-            let strategy = sources.has_several_indexes().then_some(sources.strategy);
-            Resolved { packages, is_stale: false, strategy }
-        }))
+        let strategy = sources.has_several_indexes().then_some(sources.strategy);
+        Ok(resolved.map(|packages| Resolved { packages, is_stale: false, strategy }))
+    }
+
+    /// What uv is given to compile `file`, as it is in `mirror`.
+    fn inputs_of(
+        &self,
+        file: &LockFile,
+        selection: &Selection,
+        mirror: &Mirror,
+    ) -> Result<Compile> {
+        let Some(workspace) =
+            file.workspace.as_ref().filter(|it| it.member_names().next().is_some())
+        else {
+            let beside = file.folder().join(PYPROJECT);
+            return Ok(Compile {
+                inputs: vec![mirror.path(&file.path)?],
+                extras: selection.extra.clone(),
+                groups: selection.group.iter().map(|it| (beside.clone(), it.clone())).collect(),
+                ..Compile::default()
+            });
+        };
+        let members = workspace.selected(selection).collect_vec();
+        if let Some(section) =
+            selection.optional_parts().find(|it| !members.iter().any(|member| member.has(it)))
+        {
+            return Err(Error::invalid(&file.path, format!("it has no {section}")));
+        }
+        let (mut compile, mut lines) = (Compile::default(), Vec::new());
+        for member in members {
+            let folder = mirror.path(member.folder())?;
+            let groups =
+                selection.group.iter().filter(|it| member.has(&Section::Group(it.to_string())));
+            compile.groups.extend(groups.map(|name| (folder.join(PYPROJECT), name.clone())));
+            let extras =
+                selection.extra.iter().filter(|it| member.has(&Section::Extra(it.to_string())));
+            let folder = std::path::absolute(folder).at(&member.path)?;
+            lines.extend(
+                member
+                    .name
+                    .iter()
+                    .map(|name| uv::project_requirement(name, &extras.clone().join(","), &folder)),
+            );
+        }
+        compile.own_packages = workspace.member_names().cloned().collect();
+        compile.inputs.push(self.uv()?.scratch.write("members.in", lines.join("\n").as_bytes())?);
+        Ok(compile)
     }
 
     /// `edits`, and those that blank each line that names a repository which was left out.
@@ -280,7 +297,10 @@ impl<'a> Resolver<'a> {
                 break;
             };
             let mut unbuilt = failure.unbuilt();
-            unbuilt.retain(|id| excluded.iter().all(|it| it.name != id.name));
+            unbuilt.retain(|id| {
+                !compile.own_packages.contains(&id.name)
+                    && excluded.iter().all(|it| it.name != id.name)
+            });
             if unbuilt.is_empty() {
                 return Ok(Err(
                     failure.map(|said| mirror.map_or(said.into(), |it| it.with_real_paths(said)))
@@ -313,6 +333,7 @@ impl<'a> Resolver<'a> {
                 *path = mirror.real_path(path);
             }
         }
+        packages.retain(|it| !compile.own_packages.contains(&it.id.name));
         packages.extend(excluded.into_iter().map(|id| Locked { id, choice: Choice::Source }));
         Ok(Ok(packages))
     }

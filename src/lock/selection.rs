@@ -22,6 +22,11 @@ impl Selection {
         !self.extra.is_empty() || !self.group.is_empty()
     }
 
+    pub(super) fn optional_parts(&self) -> impl Iterator<Item = Section> {
+        let extras = self.extra.iter().cloned().map(Section::Extra);
+        extras.chain(self.group.iter().cloned().map(Section::Group))
+    }
+
     pub fn includes(&self, section: &Section) -> bool {
         let (names, name) = match section {
             Section::Main => return true,

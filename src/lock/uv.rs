@@ -94,6 +94,7 @@ const BUILDS_ARE_DISABLED: &str = "source distributions is disabled";
 pub(super) struct Uv {
     pub scratch: Scratch,
     python: PathBuf,
+    python_version: String,
     offline: bool,
 }
 
@@ -105,6 +106,8 @@ pub(super) struct Compile {
     pub extras: Vec<String>,
     /// Each group's name, after the `pyproject.toml` that has it.
     pub groups: Vec<(PathBuf, String)>,
+    /// The projects that the inputs name for the sake of their requirements. They are left out of the result.
+    pub own_packages: Vec<String>,
     /// Whether a release that has no wheel is passed over.
     pub wheels_only: bool,
     /// Whether it resolves for pip, and so without uv's own variables.
@@ -123,8 +126,9 @@ impl Uv {
     pub fn new(python: &str, is_free_threaded: bool, offline: bool) -> Result<Self> {
         require_supported_version()?;
         let scratch = Scratch::new()?;
+        let python_version = python.to_owned();
         let python = stub_python::create(&scratch.path("python"), python, is_free_threaded)?;
-        Ok(Self { scratch, python, offline })
+        Ok(Self { scratch, python, python_version, offline })
     }
 
     /// Writes a `pylock.toml` to `output`, keeping the versions in the one that is there where it can.
@@ -146,7 +150,7 @@ impl Uv {
             .option("--config-file", [settings])
             .option("--excludes", [excludes])
             .option("--output-file", [output])
-            .option("--python-version", [target.python.version.to_string()])
+            .option("--python-version", [&self.python_version])
             .option("--python-platform", [platform])
             .option("--torch-backend", &compile.torch_backend)
             .option("--constraints", &compile.constraints)
@@ -207,6 +211,13 @@ impl Uv {
             .args(["--no-build-isolation", "--no-python-downloads"])
             .args_if(self.offline, OFFLINE)
     }
+}
+
+/// The line that brings what the project in `folder` requires. Given the `pyproject.toml` itself, uv
+/// would follow it if it is a link, and look for the rest of the project beside its target.
+pub(super) fn project_requirement(name: &str, extras: &str, folder: &Path) -> String {
+    let url = Place::File(folder.to_owned()).to_url().map(|it| it.to_string()).unwrap_or_default();
+    format!("{name}[{extras}] @ {url}")
 }
 
 fn require_supported_version() -> Result<()> {
@@ -306,7 +317,7 @@ impl Failure {
 
     pub fn about(self, subject: &Path) -> Error {
         if self.is_about_a_build() && !self.is_unsolvable() {
-            let advice = "check its lock or its requirements file, or name it as `NAME @ PATH` to leave it out";
+            let advice = "check its lock or its requirements file instead. In a requirements file, `NAME @ PATH` leaves it out";
             return Error::invalid(subject, format!("{}; {advice}", self.reason()));
         }
         Error::invalid(subject, format!("uv could not resolve it:\n{}", self.0))

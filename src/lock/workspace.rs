@@ -202,8 +202,14 @@ impl Member {
         names.chain(self.uv_setting("dev-dependencies").map(|_| "dev"))
     }
 
-    pub(super) fn has_group(&self, name: &str) -> bool {
-        self.groups().any(|own| normalise(own) == normalise(name))
+    pub(super) fn has(&self, section: &Section) -> bool {
+        let extras = self.at(&["project", "optional-dependencies"]).and_then(Value::as_table);
+        let mut extras = extras.into_iter().flat_map(|table| table.keys());
+        match section {
+            Section::Extra(name) => extras.any(|own| normalise(own) == normalise(name)),
+            Section::Group(name) => self.groups().any(|own| normalise(own) == normalise(name)),
+            Section::Main | Section::Constraints => true,
+        }
     }
 
     fn indexes(&self) -> impl Iterator<Item = Repository> {

@@ -2,17 +2,19 @@
 //! and may be killed.
 
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Once;
 use std::{env, fs};
 
 use super::encoding::{self, FORMAT, Sha256};
 use crate::error::{AtPath, Error, Result};
-use crate::source::{Source, Variables, paths};
+use crate::source::{Source, Variables, paths, staging};
 use crate::words::printable;
 
 const FAST: i32 = 3;
+
+/// Raise it when reading the same wheel would give another summary, so that the old ones are not used.
+const REVISION: u32 = 2;
 
 #[derive(Debug)]
 pub struct Cache {
@@ -53,7 +55,12 @@ impl Cache {
             .or(under("HOME", ".cache/stackcheck"));
         let root =
             root.ok_or_else(|| Error::usage("no home is known; set STACKCHECK_CACHE_DIR"))?;
-        Ok(Self { root })
+        let cache = Self { root };
+        static SWEPT: Once = Once::new();
+        SWEPT.call_once(|| {
+            Shelf::ALL.iter().for_each(|it| staging::remove_abandoned(&cache.folder(*it)))
+        });
+        Ok(cache)
     }
 
     /// Those of the wheels whose summaries it has.
@@ -70,19 +77,24 @@ impl Cache {
         folders.try_for_each(|folder| fs::remove_dir_all(&folder).at(folder))
     }
 
-    /// A damaged entry counts as absent, and is then written over.
+    /// An entry that is damaged or out of date counts as absent, and is then written over.
     pub fn read(&self, shelf: Shelf, key: Sha256) -> Option<Vec<u8>> {
         let path = self.folder(shelf).join(key.to_string());
-        encoding::decompress(&Source::Live.read(path).ok()?, &[]).ok()
+        let mut entry = encoding::decompress(&Source::Live.read(path).ok()?, &[]).ok()?;
+        let length = entry.strip_suffix(label(key).as_bytes())?.len();
+        entry.truncate(length);
+        Some(entry)
     }
 
     pub fn write(&self, shelf: Shelf, key: Sha256, entry: &[u8]) -> Result<()> {
         let folder = self.folder(shelf);
         let write = || -> io::Result<()> {
-            fs::create_dir_all(&folder)?;
-            let shared = fs::Permissions::from_mode(0o666);
-            let mut file = tempfile::Builder::new().permissions(shared).tempfile_in(&folder)?;
-            file.write_all(&encoding::compress(entry, &[], FAST)?)?;
+            let mut file = staging::create(&folder, 0o666)?;
+            file.write_all(&encoding::compress(
+                &[entry, label(key).as_bytes()].concat(),
+                &[],
+                FAST,
+            )?)?;
             Ok(file.persist(folder.join(key.to_string())).map(drop)?)
         };
         write().at(&folder)
@@ -100,4 +112,9 @@ impl Cache {
     pub fn folder(&self, shelf: Shelf) -> PathBuf {
         self.root.join(format!("{}{FORMAT}", shelf.prefix()))
     }
+}
+
+/// What ends an entry, and ties it to its key and to the code that made it.
+fn label(key: Sha256) -> String {
+    format!("{key} {REVISION}")
 }
