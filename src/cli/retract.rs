@@ -10,7 +10,7 @@ use clap::ValueEnum;
 use super::output;
 use crate::findings::{Code, Finding, Report};
 use crate::report::format::Format;
-use crate::source::paths;
+use crate::source::{Source, paths};
 
 /// Why a run has no verdict.
 #[derive(Debug, Clone, Copy)]
@@ -31,21 +31,29 @@ pub fn earlier_reports(program: &clap::Command, arguments: &[OsString], failure:
     }
     let format = |name: &OsStr| Format::from_str(name.to_str()?, false).ok();
     let mut formats: Vec<_> = values(arguments, &["--format"]).into_iter().map(format).collect();
+    let files = values(arguments, &["--output", "-o"]);
+    // `-o` alone may have been meant as in `pip compile`, and name a file that is no report.
+    if formats.is_empty() && files.first().is_some_and(|file| is_text_report(file.as_ref())) {
+        formats.push(Some(Format::Text));
+    }
     let reason = match failure {
-        // Here `-o` alone may have been meant for something else than a report.
         Failure::Usage => "the command line is not valid",
-        Failure::Check(reason) => {
-            formats.extend(formats.is_empty().then_some(Some(Format::Text)));
-            reason
-        }
+        Failure::Check(reason) => reason,
     };
     // The process is about to end.
     let command = command.get_name().to_owned().leak();
-    for (format, file) in formats.into_iter().zip(values(arguments, &["--output", "-o"])) {
+    for (format, file) in formats.into_iter().zip(files) {
         if let Some(format) = format.filter(|_| file != "-") {
             replace(Path::new(file), format, command, reason);
         }
     }
+}
+
+fn is_text_report(file: &Path) -> bool {
+    let text = Source::Live.read_text(file).unwrap_or_default();
+    text.lines()
+        .last()
+        .is_some_and(|verdict| verdict.starts_with("Passed") || verdict.starts_with("Failed"))
 }
 
 /// The error on standard error is the one that matters, so a further one here is not shown.

@@ -71,7 +71,8 @@ fn parse(file: &Path) -> Result<Ini> {
         enabled_indented_mutiline_value: true,
         ..ParseOption::default()
     };
-    Ini::load_from_str_opt(&Source::Live.read_text(file).at(file)?, options)
+    let bytes = Source::Live.read(file).at(file)?;
+    Ini::load_from_str_opt(&encoding_rs::UTF_8.decode(&bytes).0, options)
         .map_err(|why| Error::invalid(file, format!("line {}: {}", why.line, why.msg)))
 }
 

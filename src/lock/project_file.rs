@@ -1,6 +1,6 @@
 //! The project that an installed environment belongs to.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use super::discovery::{nearest_project, workspace_root};
@@ -16,8 +16,6 @@ use crate::source::{System, paths};
 /// A file that says what an environment should have.
 #[derive(Debug, Clone)]
 pub struct ProjectFile {
-    /// The project's folder, which may be a member of a workspace.
-    pub folder: PathBuf,
     pub file: Arc<LockFile>,
     /// The parts of it that are installed.
     pub selection: Selection,
@@ -45,8 +43,7 @@ impl ProjectFile {
             }
             _ => Selection::default(),
         };
-        let (folder, owns_environment) = (folder.to_owned(), owner.is_some());
-        Ok(Some(Self { folder, file: file.into(), selection, owns_environment }))
+        Ok(Some(Self { file: file.into(), selection, owns_environment: owner.is_some() }))
     }
 
     /// Whether `uv sync` keeps the environment, and would undo a plain install.

@@ -141,8 +141,13 @@ impl Screen<'_> {
                     break;
                 }
                 let resolved = match self.market.resolve(additions) {
-                    // An index that only this draft needs may be out of reach.
-                    Err(error) if draft.wanted.values().any(|it| it.index.is_some()) => {
+                    // An index or a URL that only this draft needs may be out of reach.
+                    Err(error)
+                        if draft
+                            .wanted
+                            .values()
+                            .any(|it| it.index.is_some() || it.url.is_some()) =>
+                    {
                         Err(error.to_string())
                     }
                     other => other?.map_err(|why| why.reason()),

@@ -28,6 +28,8 @@ pub struct Proposed {
     pub unbuilt: Vec<String>,
     /// The releases whose wheels are not on this machine.
     pub downloads: Vec<String>,
+    /// The packages that change, and whose installed releases no repository has.
+    pub off_index: Vec<String>,
     /// Why the steps may not be applied.
     pub refusal: Option<String>,
 }
@@ -108,6 +110,7 @@ impl Proposed {
             edits: Vec::new(),
             unbuilt: unbuilt.clone(),
             downloads: remote.map(|it| it.id.to_string()).collect(),
+            off_index: Vec::new(),
             refusal: None,
         }
     }

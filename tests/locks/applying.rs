@@ -2,15 +2,9 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use crate::index::{NEW, OLD, Upload, User, commands, extension, kernels, moves};
+use crate::index::{BROKEN, NEW, OLD, Upload, User, commands, extension, kernels, moves};
 use crate::project::{Wheel, refusal};
 use crate::support::{Run, assert_mentions, has_program, skip};
-
-const BROKEN: &str = "kernels==1.0 torch==2.10.0";
-
-fn undo(user: &User, plan: &serde_json::Value) {
-    user.run(&format!("cd /; bash {}", plan["applied"]["undo"].as_str().unwrap())).unwrap();
-}
 
 #[test]
 fn it_mends_checks_again_and_can_be_undone() {
@@ -24,7 +18,7 @@ fn it_mends_checks_again_and_can_be_undone() {
     let report = user.stackcheck("fix env --no-host --apply --yes").report();
     report.assert_clean();
     assert!(user.works("env", "kernels"));
-    undo(&user, &report.0["plan"]);
+    user.undo(&report.0["plan"]).unwrap();
     assert_eq!(user.freeze("env"), BROKEN);
 }
 
@@ -125,7 +119,7 @@ fn a_projects_own_pins_change() {
             "{text}"
         );
 
-        undo(&user, &plan);
+        user.undo(&plan).unwrap();
         assert_eq!(
             (user.read("pyproject.toml"), user.freeze(".venv")),
             (project(torch), BROKEN.into())
@@ -168,7 +162,7 @@ fn a_requirements_file_changes_only_in_its_pins() {
         main.replace("Kernels[fast] == 1.0", "kernels[fast]==2.0")
     );
     user.stackcheck("lock requirements.txt").report().assert_clean();
-    undo(&user, &plan);
+    user.undo(&plan).unwrap();
     assert_eq!(user.read("requirements.txt"), main);
 
     user.plan("requirements.txt --keep kernels --apply --yes");
@@ -188,6 +182,7 @@ fn a_file_with_hashes_is_not_edited() {
     let before = user.read("requirements.txt");
     let plan = user.plan("requirements.txt --apply --yes");
     assert_eq!(commands(&plan), ["# in requirements.txt, require kernels==2.0"]);
+    assert_mentions(&plan["unverified"], &["edited by hand"]);
     assert_eq!(
         (&plan["applied"]["left"], user.read("requirements.txt")),
         (&plan["commands"], before)
@@ -196,8 +191,7 @@ fn a_file_with_hashes_is_not_edited() {
 
 /// Syncs a project that has these further lines, and the broken torch.
 fn project(user: &User, lists: &str, sync: &str) {
-    let head = "[project]\nname = 'app'\nversion = '1'\nrequires-python = '>=3.9'";
-    user.project.0.write("pyproject.toml", format!("{head}\n{lists}\n"));
+    user.write_project(".", lists);
     user.run(&format!("rm -rf uv.lock .venv; uv sync -q {sync}")).unwrap();
 }
 
@@ -284,7 +278,7 @@ fn a_release_for_newer_pythons_is_pinned_for_this_one() {
 }
 
 #[test]
-fn a_workspaces_member_stands_for_the_workspace() {
+fn a_member_is_planned_for_in_its_workspaces_environment() {
     let Some(user) = User::of(kernels()) else { return };
     user.project.0.write("lib/pyproject.toml", "[project]\nname = 'lib'\nversion = '1'\ndependencies = ['kernels']\n[tool.uv]\npackage = false\n");
     project(

@@ -39,6 +39,26 @@ fn a_damaged_entry_is_made_again() {
 }
 
 #[test]
+fn an_entry_under_another_wheels_hash_is_not_believed() {
+    let project = broken_pair();
+    let report = project.lock("").report().0;
+    let [first, second] = &entries(&project)[..] else { panic!("one for each wheel") };
+    fs::copy(first, second).unwrap();
+    assert_eq!(project.lock("").report().0, report);
+}
+
+#[test]
+fn a_warm_cache_does_not_hide_a_local_wheel_that_was_built_again() {
+    let (project, consumer) = (Project::new(), Wheel::consumer(&[("libf.so", "f")], ""));
+    project.lock_of(&[&Wheel::provider("provider", "1.0", "f"), &consumer]);
+    for _ in ["cold", "warm"] {
+        project.lock("").report().assert_clean();
+    }
+    project.add(&Wheel::provider("provider", "1.0", "g"));
+    assert_mentions(refusal(&mut project.lock("")), &["provider-1.0", "the lock says"]);
+}
+
+#[test]
 fn runs_may_share_it_and_be_killed() {
     let project = broken_pair();
     let start = |_| project.lock("").stdout(Stdio::null()).spawn().unwrap();
@@ -52,6 +72,7 @@ fn runs_may_share_it_and_be_killed() {
     project.0.write(format!("{ENTRIES}/.tmpAbc123"), "half of an entry");
     fs::remove_dir_all(project.0.path("wheels")).unwrap();
     project.lock("").report().only("error", "missing-symbol");
+    assert_eq!(entries(&project).len(), 2);
     assert_eq!(project.command("cache export all").run().stdout, "Exported 2 summaries\n");
 }
 

@@ -1,14 +1,15 @@
 //! A package index on loopback, with a small torch and its extensions, and a user who installs from it.
 
 use std::process::Command;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, LazyLock};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::project::{Project, Wheel};
+use crate::service::Service;
 use crate::support::{Outcome, Run, Scratch, has_program, skip};
-use crate::web::{Reply, Server};
+use crate::web::Server;
 
 /// The real torch exports the first up to 2.9.1, and the second from 2.10.0.
 pub const OLD: &str = "_ZN3c104cuda29c10_cuda_check_implementationEiPKcS2_ib";
@@ -29,13 +30,6 @@ static TORCH: LazyLock<Vec<Upload>> = LazyLock::new(|| {
     ]
 });
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Style {
-    Json,
-    /// It has no dates, and ignores ranges.
-    Plain,
-}
-
 pub struct User {
     pub project: Project,
     pub index: Server,
@@ -43,8 +37,9 @@ pub struct User {
     pub sent: Arc<AtomicUsize>,
 }
 
-/// The real interpreter imports it, and its library is then there for extensions.
-fn torch(version: &str, cuda: &str, symbol: &str) -> Wheel {
+/// The real interpreter imports it, and its library is then there for extensions. With no `cuda`, it
+/// is the build for the CPU.
+pub fn torch(version: &str, cuda: &str, symbol: &str) -> Wheel {
     let scratch = Scratch::new();
     let newer = if version == "2.8.0" { String::new() } else { format!("int {SINCE_2_9};") };
     let c10 = scratch.library("libc10.so", &format!("int {symbol}; {newer}"), &[]);
@@ -53,7 +48,11 @@ fn torch(version: &str, cuda: &str, symbol: &str) -> Wheel {
         &module_code("_C", symbol),
         &["-Wl,-rpath,$ORIGIN/lib", c10.to_str().unwrap()],
     );
-    let build = format!("__version__ = '{version}+cu{}'\ncuda = '{cuda}'\n", cuda.replace('.', ""));
+    let public = version.split('+').next().unwrap();
+    let build = match cuda {
+        "" => format!("__version__ = '{public}+cpu'\ncuda = None\n"),
+        _ => format!("__version__ = '{public}+cu{}'\ncuda = '{cuda}'\n", cuda.replace('.', "")),
+    };
     let files = [
         ("torch/__init__.py", b"from torch._C import *\n".to_vec()),
         ("torch/version.py", build.into()),
@@ -113,41 +112,17 @@ fn module_code(name: &str, symbol: &str) -> String {
 impl User {
     /// `None`, and a word that the test was skipped, without uv.
     pub fn of(uploads: Vec<Upload>) -> Option<Self> {
-        Self::with_style(uploads, Style::Json)
+        Self::with_service(uploads, Service::PYPI)
     }
 
-    pub fn with_style(mut uploads: Vec<Upload>, style: Style) -> Option<Self> {
+    pub fn with_service(mut uploads: Vec<Upload>, service: Service) -> Option<Self> {
         if !has_program("uv") || !has_program("python3") {
             skip("uv or python3 is not installed");
             return None;
         }
         uploads.extend(TORCH.clone());
         let sent = Arc::new(AtomicUsize::new(0));
-        let counter = Arc::clone(&sent);
-        let index = Server::start(move |request, _| {
-            let last = request
-                .target()
-                .trim_end_matches('/')
-                .rsplit('/')
-                .next()
-                .unwrap()
-                .replace("%2B", "+");
-            let files: Vec<_> =
-                uploads.iter().filter(|(_, wheel)| wheel.name.replace('_', "-") == last).collect();
-            match uploads.iter().find(|(_, wheel)| wheel.file_name == last) {
-                Some((_, wheel)) => {
-                    let reply = if style == Style::Json {
-                        Reply::ranged(&wheel.bytes, request)
-                    } else {
-                        Reply::whole(&wheel.bytes)
-                    };
-                    counter.fetch_add(reply.len(), Ordering::Relaxed);
-                    reply
-                }
-                None if files.is_empty() => Reply::status(404),
-                None => page(&files, style),
-            }
-        });
+        let index = service.serve(uploads, Arc::clone(&sent));
         let project = Project::new();
         project.0.write(
             "home/.config/uv/uv.toml",
@@ -203,35 +178,53 @@ impl User {
             .join(" ")
     }
 
+    pub fn write(&self, name: &str, text: impl AsRef<[u8]>) {
+        self.project.0.write(name, text);
+    }
+
+    /// Writes the `pyproject.toml` of a project that is named after its `folder`.
+    pub fn write_project(&self, folder: &str, rest: &str) {
+        let name = if folder == "." { "app" } else { folder.rsplit('/').next().unwrap() };
+        let head = format!("[project]\nname = '{name}'\nversion = '1'\nrequires-python = '>=3.9'");
+        self.write(&format!("{folder}/pyproject.toml"), format!("{head}\n{rest}\n"));
+    }
+
+    /// Adds to the user's own settings for uv.
+    pub fn configure_uv(&self, settings: &str) {
+        let file = "home/.config/uv/uv.toml";
+        self.write(file, format!("{}{settings}\n", self.read(file)));
+    }
+
+    /// Makes `env` with pip, and points pip at the index. False, with a word that the test was
+    /// skipped, if this Python has no pip to put there.
+    pub fn having_pip(&self, pins: &str) -> bool {
+        let settings = format!("[global]\nindex_url = http://{}/simple\n", self.index.address);
+        self.write("home/.config/pip/pip.conf", settings);
+        if self.run("python3 -m venv env").is_err() {
+            skip("this Python has no ensurepip");
+            return false;
+        }
+        self.run(&format!("env/bin/pip install -q --disable-pip-version-check {pins}")).unwrap();
+        true
+    }
+
+    /// Runs the script that undoes a plan, from another folder.
+    pub fn undo(&self, plan: &Value) -> Result<String, Outcome> {
+        self.run(&format!("cd /; bash '{}'", plan["applied"]["undo"].as_str().unwrap()))
+    }
+
     pub fn read(&self, name: &str) -> String {
         std::fs::read_to_string(self.project.0.path(name)).unwrap()
     }
 
-    fn with_tools(&self, mut command: Command) -> Command {
+    pub fn with_tools(&self, mut command: Command) -> Command {
         command.envs(
             ["PATH", "PYENV_ROOT"].iter().filter_map(|name| Some((name, std::env::var_os(name)?))),
         );
+        // The indexes here speak plain HTTP, so no request can reach a real one.
+        command.env("HTTPS_PROXY", "http://127.0.0.1:0");
         command
     }
-}
-
-fn page(files: &[&Upload], style: Style) -> Reply {
-    let entry = |(day, wheel): &&Upload| {
-        let (name, time) = (&wheel.file_name, format!("{day}T12:00:00.000000Z"));
-        json!({ "filename": name, "url": format!("/files/{name}"), "size": wheel.bytes.len(),
-                "hashes": { "sha256": wheel.sha256() }, "upload-time": time })
-    };
-    let anchor = |(_, wheel): &&Upload| {
-        format!("<a href='/files/{0}#sha256={1}'>{0}</a>", wheel.file_name, wheel.sha256())
-    };
-    let (kind, text) = match style {
-        Style::Json => (
-            "application/vnd.pypi.simple.v1+json",
-            json!({ "files": files.iter().map(entry).collect::<Vec<_>>() }).to_string(),
-        ),
-        Style::Plain => ("text/html", files.iter().map(anchor).collect()),
-    };
-    Reply::whole(text.as_bytes()).with("Content-Type", kind)
 }
 
 pub fn commands(plan: &Value) -> Vec<&str> {
@@ -253,3 +246,6 @@ pub fn kernels() -> Vec<Upload> {
         ("2026-02-01", extension("kernels", "2.0", NEW, "")),
     ]
 }
+
+/// With these, `kernels` cannot be imported.
+pub const BROKEN: &str = "kernels==1.0 torch==2.10.0";

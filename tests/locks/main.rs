@@ -2,12 +2,19 @@
 
 mod applying;
 mod cache;
+mod generated;
+mod guarding;
 mod index;
+mod installers;
 mod judging;
 mod network;
 mod planning;
 mod project;
 mod resolving;
+mod scope;
+mod secrets;
+mod service;
+mod services;
 #[path = "../support/mod.rs"]
 mod support;
 mod web;

@@ -55,6 +55,32 @@ fn a_download_that_breaks_off_goes_on_where_it_stopped() {
 }
 
 #[test]
+fn a_server_that_says_when_to_come_back_is_asked_again_or_quoted() {
+    let (project, server) = served("http://HOST/FILE", |bytes, _, earlier| match earlier {
+        0 => Reply::status(429).with("Retry-After", "1"),
+        1 => Reply::status(503).with("Retry-After", "Thu, 01 Jan 2026 00:00:00 GMT"),
+        _ => Reply::whole(bytes),
+    });
+    project.lock("").report().assert_clean();
+    assert_eq!(server.requests().len(), 3);
+
+    let (project, server) =
+        served("http://HOST/FILE", |_, _, _| Reply::status(429).with("Retry-After", "7200"));
+    assert_mentions(refusal(&mut project.lock("")), &["429", "asks to wait 2h"]);
+    assert_eq!(server.requests().len(), 1);
+}
+
+#[test]
+fn one_connection_serves_a_chain_of_requests() {
+    let (project, server) = served("http://HOST/FILE", |bytes, request, earlier| match earlier {
+        0..3 => Reply::whole(b"moved").with_status(302).with("Location", request.target()),
+        _ => Reply::whole(bytes),
+    });
+    project.lock("").report().assert_clean();
+    assert_eq!((server.requests().len(), server.connections()), (4, 1));
+}
+
+#[test]
 fn a_server_that_ignores_ranges_is_read_from_the_start() {
     let (project, server) = served("http://HOST/FILE", |bytes, _, earlier| {
         Reply::whole(bytes).cut_after(if earlier == 0 { 100 } else { usize::MAX })
@@ -91,7 +117,16 @@ fn a_failed_download_is_an_error_that_names_its_cause_and_no_secret() {
 
 #[test]
 fn a_login_is_found_where_pip_and_uv_keep_it() {
-    let ways: [fn(&Project, &str, &mut Command); 4] = [
+    let ways: [fn(&Project, &str, &mut Command); 6] = [
+        |project, host, _| {
+            let stored = format!(
+                "[[credential]]\nservice = 'http://{host}/'\nusername = 'me'\nscheme = 'basic'\npassword = 'hush'\n"
+            );
+            project.0.write("home/.local/share/uv/credentials/credentials.toml", stored);
+        },
+        |_, host, command| {
+            _ = command.env("PIP_INDEX_URL", format!("http://me:hush@{host}/simple"))
+        },
         |project, _, _| {
             _ = project.0.write("home/.netrc", "machine 127.0.0.1 login me password hush\n")
         },
@@ -140,6 +175,12 @@ fn a_proxy_is_used_unless_the_server_is_exempt() {
     let request = &proxy.requests()[0];
     assert!(request.target().starts_with(&format!("http://{}/", server.address)), "{request:?}");
     assert_eq!(request.header("proxy-authorization"), Some(LOGIN));
+    let for_https = project
+        .lock("")
+        .env("HTTPS_PROXY", &proxy.address)
+        .env("STACKCHECK_CACHE_DIR", "other")
+        .report();
+    for_https.assert_clean();
     through_proxy().env("NO_PROXY", "example.invalid,127.0.0.1").report().assert_clean();
 }
 

@@ -3,10 +3,11 @@
 use std::sync::atomic::Ordering;
 
 use crate::index::{
-    NEW, OLD, Style, User, commands, extension, extension_of, extension_with, kernels, moves,
+    NEW, OLD, User, commands, extension, extension_of, extension_with, kernels, moves,
 };
 use crate::project::{Wheel, refusal};
-use crate::support::{Run, assert_mentions, skip};
+use crate::service::Service;
+use crate::support::{Run, assert_mentions};
 use crate::web::{Reply, Server};
 
 #[test]
@@ -22,8 +23,8 @@ fn a_healthy_stack_gets_no_change_and_no_request() {
 
 #[test]
 fn the_smaller_move_wins_and_keep_makes_the_other() {
-    for style in [Style::Json, Style::Plain] {
-        let Some(user) = User::with_style(kernels(), style) else { return };
+    for service in [Service::PYPI, Service::PLAIN] {
+        let Some(user) = User::with_service(kernels(), service) else { return };
         let user = user.having("torch==2.10.0 kernels==1.0");
         assert!(!user.works("env", "kernels"));
         assert_eq!(moves(&user.plan("env --keep Kernels")), "torch 2.9.1");
@@ -266,14 +267,10 @@ fn an_index_that_fails_is_no_lack_of_releases() {
 #[test]
 fn an_environment_of_pips_is_searched_on_pips_index() {
     let Some(user) = User::of(kernels()) else { return };
-    let pip_conf = format!("[global]\nindex_url = http://{}/simple\n", user.index.address);
-    user.project.0.write("home/.config/pip/pip.conf", pip_conf);
-    user.project.0.write("home/.config/uv/uv.toml", "no-index = true");
-    if user.run("python3 -m venv env").is_err() {
-        return skip("this Python has no ensurepip");
+    user.write("home/.config/uv/uv.toml", "no-index = true");
+    if !user.having_pip("torch==2.10.0 kernels==1.0") {
+        return;
     }
-    user.run("env/bin/pip install -q --disable-pip-version-check torch==2.10.0 kernels==1.0")
-        .unwrap();
     let constraints = user.project.0.write("constraints.txt", "kernels<2");
     let held = user.stackcheck("fix env --no-host").env("PIP_CONSTRAINT", constraints).report();
     assert_eq!(moves(&held.0["plan"]), "torch 2.9.1");

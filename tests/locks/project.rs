@@ -90,6 +90,23 @@ impl Wheel {
         )
     }
 
+    /// An sdist with a `setup.py` alone, so that only a build can tell what it requires. Running that
+    /// leaves a file at `canary`.
+    pub fn sdist(name: &str, version: &str, canary: &std::path::Path) -> Self {
+        let folder = Scratch::new();
+        folder.write(format!("{name}-{version}/setup.py"), format!("open({canary:?}, 'w')\n"));
+        let mut tar = Command::new("tar");
+        let packed =
+            tar.current_dir(folder.root()).args(["cz", &format!("{name}-{version}")]).output();
+        let (name, version) = (name.to_owned(), version.to_owned());
+        Self {
+            file_name: format!("{name}-{version}.tar.gz"),
+            name,
+            version,
+            bytes: packed.unwrap().stdout,
+        }
+    }
+
     pub fn tagged(self, tags: &str) -> Self {
         Self { file_name: format!("{}-{}-{tags}.whl", self.name, self.version), ..self }
     }

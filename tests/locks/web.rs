@@ -1,13 +1,18 @@
 //! A web server on loopback, which answers as each test tells it to.
 
+// Each test program uses its own part of this.
+#![allow(dead_code)]
+
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
 pub struct Server {
     pub address: String,
     requests: Arc<Mutex<Vec<Request>>>,
+    connections: Arc<AtomicUsize>,
 }
 
 /// The lines before the body.
@@ -27,24 +32,33 @@ impl Server {
     /// `answer` also gets the number of earlier requests.
     pub fn start(answer: impl Fn(&Request, usize) -> Reply + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server =
-            Self { address: listener.local_addr().unwrap().to_string(), requests: Arc::default() };
+        let address = listener.local_addr().unwrap().to_string();
+        let server = Self { address, requests: Arc::default(), connections: Arc::default() };
         let (requests, answer) = (Arc::clone(&server.requests), Arc::new(answer));
+        let connections = Arc::clone(&server.connections);
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
+                connections.fetch_add(1, Ordering::Relaxed);
                 let (requests, answer) = (Arc::clone(&requests), Arc::clone(&answer));
                 thread::spawn(move || {
-                    let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-                    let request = Request(lines.take_while(|line| !line.is_empty()).collect());
-                    let mut earlier = requests.lock().unwrap();
-                    let reply = answer(&request, earlier.len());
-                    earlier.push(request);
-                    drop(earlier);
-                    let _ = reply.send(stream);
+                    let mut reader = BufReader::new(&stream);
+                    while let Some(request) = Request::read(&mut reader) {
+                        let mut earlier = requests.lock().unwrap();
+                        let reply = answer(&request, earlier.len());
+                        earlier.push(request.clone());
+                        drop(earlier);
+                        if !reply.send(&request, &stream).unwrap_or(false) {
+                            break;
+                        }
+                    }
                 });
             }
         });
         server
+    }
+
+    pub fn connections(&self) -> usize {
+        self.connections.load(Ordering::Relaxed)
     }
 
     pub fn requests(&self) -> Vec<Request> {
@@ -53,6 +67,12 @@ impl Server {
 }
 
 impl Request {
+    /// `None` once the client has closed the connection, or if it does not speak HTTP.
+    fn read(reader: &mut impl BufRead) -> Option<Self> {
+        let lines = reader.lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+        Some(Self(lines.collect())).filter(|request| !request.0.is_empty())
+    }
+
     pub fn target(&self) -> &str {
         self.0[0].split(' ').nth(1).unwrap()
     }
@@ -108,18 +128,22 @@ impl Reply {
         Self { stalls: true, ..self.cut_after(bytes) }
     }
 
-    fn send(self, mut stream: TcpStream) -> std::io::Result<()> {
+    pub fn with_status(self, status: u16) -> Self {
+        Self { status, ..self }
+    }
+
+    /// Tells whether the connection can take another request.
+    fn send(self, request: &Request, mut stream: &TcpStream) -> std::io::Result<bool> {
         let Self { status, headers, body, sent, stalls } = self;
-        write!(
-            stream,
-            "HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {}\r\n{headers}\r\n",
-            body.len()
-        )?;
-        stream.write_all(&body[..sent])?;
+        let head =
+            format!("HTTP/1.1 {status} -\r\nContent-Length: {}\r\n{headers}\r\n", body.len());
+        let wants_body = !request.0[0].starts_with("HEAD");
+        stream
+            .write_all(&[head.as_bytes(), &body[..if wants_body { sent } else { 0 }]].concat())?;
         if stalls {
             // Until the client gives up.
             stream.peek(&mut [0])?;
         }
-        Ok(())
+        Ok(sent == body.len())
     }
 }

@@ -135,7 +135,7 @@ fn what_the_registry_refuses_is_said_plainly() {
     let message = refusal(&mut registry.command("image APP:v1"));
     assert!(message.contains("password is wrong") && !message.contains("hunter2"), "{message}");
     registry.log_in(json!({}));
-    assert_mentions(refusal(&mut registry.command("image APP:v1")), &["wants a login"]);
+    assert_mentions(refusal(&mut registry.command("image APP:v1")), &["wants credentials"]);
 }
 
 #[test]
@@ -187,4 +187,76 @@ fn a_policy_lists_references() {
         );
         assert_eq!(registry.command("gate --policy ci/stackcheck.toml").run().status, status);
     }
+}
+
+/// A registry that lets anyone pull `v1` with a token. `intercept` may answer in its place.
+fn public(
+    intercept: impl Fn(&Request, usize) -> Option<Reply> + Send + Sync + 'static,
+) -> (Command, Server, Scratch) {
+    let root = root();
+    let manifest = Layout(&root).image(&config("amd64", &[]), &[gzip(&layer(&root, &["opt"]))]);
+    let blobs = root.path("oci/blobs/sha256");
+    let server = Server::start(move |request, earlier| {
+        intercept(request, earlier).unwrap_or_else(|| {
+            let name = request.target().rsplit('/').next().unwrap();
+            let digest = if name == "v1" { manifest["digest"].as_str().unwrap() } else { name };
+            let blob = std::fs::read(blobs.join(digest.rsplit(':').next().unwrap()));
+            Reply::whole(&blob.unwrap_or_default())
+        })
+    });
+    let mut pull = command(&root, &format!("image docker://{}/team/app:v1", server.address));
+    pull.env("HOME", root.path("home"));
+    (pull, server, root)
+}
+
+/// nvcr.io answers an expired token with another realm, which refuses anonymous clients.
+#[test]
+fn a_pull_outlasts_its_token() {
+    let (mut pull, server, _root) = public(|request, earlier| {
+        let host = request.header("host").unwrap();
+        let challenge = |realm: &str| {
+            Reply::status(401)
+                .with("WWW-Authenticate", &format!("Bearer realm=\"http://{host}/{realm}\""))
+        };
+        // A token is good for the one request after it.
+        let fresh = format!("Bearer {}", earlier.saturating_sub(1));
+        match (request.target().split('?').next().unwrap(), request.header("authorization")) {
+            ("/proxy_auth", _) => {
+                Some(Reply::whole(json!({ "token": earlier.to_string() }).to_string().as_bytes()))
+            }
+            ("/token", _) => Some(Reply::status(401)),
+            (_, None) => Some(challenge("proxy_auth")),
+            (_, Some(token)) => (token != fresh).then(|| challenge("token")),
+        }
+    });
+    pull.report().assert_clean();
+    let tokens =
+        server.requests().iter().filter(|it| it.target().starts_with("/proxy_auth")).count();
+    assert_eq!(tokens, 3, "one each for the manifest, the configuration and the layer");
+}
+
+#[test]
+fn a_rate_limit_is_waited_for_or_passed_on_in_the_registrys_words() {
+    let limited = |seconds: &'static str, times: usize| {
+        public(move |request, earlier| {
+            let error = json!({ "code": "TOOMANYREQUESTS", "message": "You have reached your pull rate limit." });
+            let reply = Reply::whole(json!({ "errors": [error] }).to_string().as_bytes());
+            (request.target().contains("manifests") && earlier <= times)
+                .then(|| reply.with_status(429).with("Retry-After", seconds))
+        })
+    };
+    let (mut pull, _server, _root) = limited("1", 1);
+    pull.report().assert_clean();
+    let (mut pull, _server, _root) = limited("21600", 100);
+    assert_mentions(refusal(&mut pull), &["429", "your pull rate limit", "wait 6h"]);
+}
+
+#[test]
+fn a_manifest_of_schema_1_is_named_as_such() {
+    let (mut pull, _server, _root) = public(|request, _| {
+        let manifest =
+            json!({ "schemaVersion": 1, "architecture": "amd64", "fsLayers": [], "history": [] });
+        request.target().ends_with("v1").then(|| Reply::whole(manifest.to_string().as_bytes()))
+    });
+    assert_mentions(refusal(&mut pull), &["schema 1", "skopeo copy"]);
 }

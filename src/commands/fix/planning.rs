@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 use super::dry_run::{DryRun, Objection};
 use super::options::Options;
 use super::searching::Search;
@@ -92,6 +94,15 @@ impl Planning<'_> {
             stack.unsynced = dry_run.unsynced()?;
         }
         let mut proposed = self.first_that_holds(&stack, &market, dry_run, trial, &of_machine)?;
+        if self.options.apply && matches!(subject, Subject::Installed(_)) && !market.is_offline() {
+            let replaced = proposed
+                .plan
+                .changes
+                .iter()
+                .filter_map(|it| stack.environment.packages.get(&it.package));
+            proposed.off_index =
+                market.lacking(&replaced.map(|package| package.id()).collect_vec())?;
+        }
         proposed.plan.not_considered.splice(..0, search.gaps(&market));
         Ok(proposed)
     }

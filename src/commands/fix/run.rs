@@ -29,17 +29,18 @@ pub fn run(options: &Options, fail_on: Severity) -> Result<Report> {
 
     // A sound environment says nothing of what its project asks for and it does not have.
     let Subject::Installed(stack) = &subject else { return Ok(report) };
-    let project = stack.project.as_ref().filter(|it| it.owns_environment && stack.is_implied);
-    let (Some(project), unmet) = (project, stack.unmet()) else { return Ok(report) };
+    let is_own = stack.is_implied && stack.project.as_ref().is_some_and(|it| it.owns_environment);
+    let unmet = if is_own { stack.unmet() } else { Vec::new() };
     if unmet.is_empty() || !report.plan.as_ref().is_some_and(Plan::is_empty) {
         return Ok(report);
     }
     let (prefix, unmet) = (stack.prefix().display(), some(unmet, 3));
     let note =
         format!("{prefix} passes, but does not have {unmet}, so its project was checked too");
-    let subject = Subject::locked(&project.folder, options, &run.indexes).map_err(|error| {
-        Error::usage(format!("{note}: {error}\nTo check the environment alone, name it."))
-    })?;
+    let subject =
+        Subject::locked(&Subject::path_in(options)?, options, &run.indexes).map_err(|error| {
+            Error::usage(format!("{note}: {error}\nTo check the environment alone, name it."))
+        })?;
     let mut report = run.fix(&subject)?;
     report.sections.insert(0, Section::Text(note + "."));
     Ok(report)

@@ -1,6 +1,6 @@
 //! What `fix` was pointed at: an environment, which may be a project's, or a file that is not installed.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::options::Options;
 use crate::commands::env::{self, Job};
@@ -24,10 +24,7 @@ pub enum Subject {
 
 impl Subject {
     pub fn open(options: &Options, indexes: &Indexes) -> Result<Self> {
-        let (path, here) = (options.path.as_deref(), System::open(None)?);
-        let folder = path
-            .or(nearest_project(&here).filter(|it| *it != here.working_dir))
-            .unwrap_or(".".as_ref());
+        let (path, folder) = (options.path.as_deref(), &Self::path_in(options)?);
         let is_interpreter = |path: &Path| {
             paths::file_name(path).starts_with("python")
                 && path.parent().is_some_and(|it| it.ends_with("bin"))
@@ -52,6 +49,13 @@ impl Subject {
             Err(_) if has_file() => Self::locked(folder, options, indexes),
             Err(error) => Err(error),
         }
+    }
+
+    /// The path that the user named, or else the project in which they are working.
+    pub fn path_in(options: &Options) -> Result<PathBuf> {
+        let here = System::open(None)?;
+        let above = nearest_project(&here).filter(|folder| *folder != here.working_dir);
+        Ok(options.path.as_deref().or(above).unwrap_or(".".as_ref()).to_owned())
     }
 
     pub fn locked(path: &Path, options: &Options, indexes: &Indexes) -> Result<Self> {

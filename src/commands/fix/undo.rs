@@ -58,12 +58,12 @@ impl Undo {
         for edit in &proposed.edits {
             let texts = replacements(edit).into_iter().flat_map(|it| [it.edited, it.original]);
             let texts = texts.map(|text| quote(OsStr::from_bytes(&text))).join(" ");
-            steps.push(format!("once revert {} {texts}", quote(absolute(&edit.path)?)));
+            steps.push(once(&format!("revert {} {texts}", quote(absolute(&edit.path)?))));
         }
         for (file, contents) in rewritten_files(proposed, subject).filter(|it| !has_secret(&it.1)) {
             let name = paths::file_name(&file);
             write_private(&folder.join(&*name), &contents)?;
-            steps.push(format!("once restore {} {}", quote(absolute(&file)?), quote(&*name)));
+            steps.push(once(&format!("restore {} {}", quote(absolute(&file)?), quote(&*name))));
         }
         let undo = Self { script: folder.join("undo.sh"), file_steps: steps };
         undo.write(proposed, subject)?;
@@ -76,9 +76,9 @@ impl Undo {
         if let Subject::Installed(stack) = subject {
             let shell = shell_for_packages(proposed);
             let steps = steps_back(proposed, stack.world.installed());
-            commands.extend(steps.iter().flat_map(|step| shell.commands(step)));
+            commands.extend(steps.iter().map(|step| command_of(step, &shell)));
         }
-        let commands = commands.iter().map(|command| format!("once env {command}"));
+        let commands = commands.iter().map(|command| once(command));
         let steps = self.file_steps.iter().cloned().chain(commands).join("\n");
         let script = TEMPLATE.replace(STEPS_GO_AFTER, &format!("{STEPS_GO_AFTER}{steps}\n"));
         write_private(&self.script, script.as_bytes())
@@ -99,6 +99,20 @@ impl Undo {
     }
 }
 
+fn once(command: &str) -> String {
+    format!("if is_pending; then\n    {command}\n    mark_done\nfi")
+}
+
+/// A build such as `2.9.1+cu126` may have come from a mirror that the installer is set up with. So
+/// PyTorch's own index is only asked if the install fails without it.
+fn command_of(step: &Step, shell: &Shell) -> String {
+    let mut attempts = vec![step.clone()];
+    if let Step::Install(install) = step {
+        attempts.insert(0, Step::Install(Install { index_url: None, ..install.clone() }));
+    }
+    attempts.iter().dedup().map(|step| shell.commands(step).join(" && ")).join(" || ")
+}
+
 /// What the script will not be able to do by itself.
 pub fn caveats(proposed: &Proposed, subject: &Subject) -> Vec<String> {
     let uncopied = rewritten_files(proposed, subject).filter(|(_, contents)| has_secret(contents));
@@ -113,11 +127,15 @@ pub fn caveats(proposed: &Proposed, subject: &Subject) -> Vec<String> {
         .changes
         .iter()
         .filter_map(|it| stack.world.installed().packages.get(&it.package));
-    caveats.extend(old.filter_map(|package| match Place::of_url(direct_url(package)?).ok()? {
-        Place::File(file) if !file.exists() => {
+    caveats.extend(old.filter_map(|package| match direct_url(package).map(Place::of_url) {
+        None if proposed.off_index.contains(&package.name) => Some(format!(
+            "no index has {}, so the undo script may not be able to put it back",
+            package.id()
+        )),
+        Some(Ok(Place::File(file))) if !file.exists() => {
             Some(format!("{} cannot be put back, since {} is gone", package.id(), file.display()))
         }
-        Place::Url(url) if url.has_secrets() => Some(format!(
+        Some(Ok(Place::Url(url))) if url.has_secrets() => Some(format!(
             "{} came from a signed URL, which the undo script does not keep",
             package.id()
         )),

@@ -13,13 +13,14 @@ lock() {
     flock "$descriptor"
 }
 
-# once COMMAND...
-once() {
+# Starts the next step, and fails if an earlier run has taken it.
+is_pending() {
     step=$((step + 1))
-    if [[ ! -e $here/step-$step.done ]]; then
-        "$@"
-        : >"$here/step-$step.done"
-    fi
+    [[ ! -e $here/step-$step.done ]]
+}
+
+mark_done() {
+    : >"$here/step-$step.done"
 }
 
 # Replaces FILE in one step with what is on standard input, keeping its mode and any link to it.
