@@ -60,14 +60,14 @@ impl InstalledStack {
 
     /// Says which project it was taken to belong to, and what of that it does not cover.
     pub fn describe(&self, report: &mut Report) {
-        let of_project = self.project.as_ref().map(|it| scope::of_file(&it.file, &it.selection));
+        let Some(project) = &self.project else { return };
         report.scope = Some(Scope {
             python: self.world.installed().installation.version.map(|it| it.to_string()),
             environment: Some(paths::text(self.prefix())),
-            ..of_project.unwrap_or_default()
+            ..scope::of_file(&project.file, &project.selection)
         });
         let unmet = self.unmet();
-        if let Some(project) = self.project.as_ref().filter(|_| !unmet.is_empty()) {
+        if !unmet.is_empty() {
             let (file, unmet) = (project.file.path.display(), some(unmet, 3));
             let reason = format!(
                 "{file} asks for {unmet}, which this environment does not have; `stackcheck lock` checks that file"

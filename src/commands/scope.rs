@@ -11,7 +11,7 @@ pub fn of_file(file: &LockFile, selection: &Selection) -> Scope {
     Scope {
         project: workspace.map(|workspace| paths::text(workspace.root())),
         members: members.filter_map(|member| member.name.clone()).collect(),
-        file: Some(paths::text(&file.path)),
+        file: paths::text(&file.path),
         extras: selection.extra.clone(),
         groups: selection.group.clone(),
         ..Scope::default()

@@ -13,7 +13,7 @@ pub struct Report {
     pub command: &'static str,
     /// What was checked, such as an environment's path.
     pub subject: String,
-    /// For an environment or a lock, the project and the parts of it that were checked.
+    /// For a lock, or an environment that has a project, the project and the parts of it that were checked.
     pub scope: Option<Scope>,
     /// The policy's name for the machine that it was judged against.
     pub target: Option<String>,

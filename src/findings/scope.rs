@@ -12,7 +12,7 @@ pub struct Scope {
     /// The workspace's members that were included.
     pub members: Vec<String>,
     /// The file that says what to install.
-    pub file: Option<String>,
+    pub file: String,
     pub extras: Vec<String>,
     pub groups: Vec<String>,
     /// Its version.
@@ -25,12 +25,12 @@ pub struct Scope {
 }
 
 impl Scope {
-    /// On one line, without what the report's `subject` says. `None` for an environment of no project.
-    pub fn summary(&self, subject: &str) -> Option<String> {
+    /// On one line, without what the report's `subject` says.
+    pub fn summary(&self, subject: &str) -> String {
         let parts = [
             ("project", self.project.as_slice()),
             ("members", &self.members),
-            ("file", self.file.as_slice()),
+            ("file", std::slice::from_ref(&self.file)),
             ("extras", &self.extras),
             ("groups", &self.groups),
             ("Python", self.python.as_slice()),
@@ -38,10 +38,11 @@ impl Scope {
             ("index strategy", self.index_strategy.as_slice()),
             ("torch backend", self.torch_backend.as_slice()),
         ];
-        let news =
-            parts.into_iter().filter(|(_, values)| !values.is_empty() && **values != [subject]);
-        let summary =
-            news.map(|(label, values)| format!("{label} {}", values.join(", "))).join("; ");
-        self.file.as_ref().map(|_| summary)
+        // In a gate, the subject is a path with such words after it in brackets.
+        let path = subject.split(" (").next().unwrap_or(subject);
+        let given =
+            parts.into_iter().filter(|(_, values)| !values.is_empty() && **values != [path]);
+        let words = given.map(|(label, values)| format!("{label} {}", values.join(", ")));
+        words.filter(|words| !subject.contains(words)).join("; ")
     }
 }

@@ -88,12 +88,23 @@ impl LockFile {
 
     /// The line of a requirements file that has `pin`, without its comment.
     pub fn code_of(&self, pin: &Pin) -> &str {
-        let part = self.parts.iter().find(|part| part.path == *pin.location.path);
-        let line =
-            part.and_then(|it| it.text.lines().nth(pin.location.line? - 1)).unwrap_or_default();
+        let line = self.part_with(pin).and_then(|it| it.text.lines().nth(pin.location.line? - 1));
+        let line = line.unwrap_or_default();
         let comment =
             line.match_indices('#').find(|(at, _)| line[..*at].ends_with(char::is_whitespace));
         line[..comment.map_or(line.len(), |(at, _)| at)].trim()
+    }
+
+    /// Whether the line that has `pin` has no other byte before its newline.
+    pub fn is_whole_line(&self, pin: &Pin) -> bool {
+        let line = |part: &'_ Part| {
+            part.bytes.split(|byte| *byte == b'\n').nth(pin.location.line? - 1).map(<[u8]>::len)
+        };
+        self.part_with(pin).and_then(line) == Some(self.code_of(pin).len())
+    }
+
+    fn part_with(&self, pin: &Pin) -> Option<&Part> {
+        self.parts.iter().find(|part| part.path == *pin.location.path)
     }
 
     pub(super) fn reads(&self, path: &Path) -> bool {

@@ -12,7 +12,6 @@ use serde::Deserialize;
 use super::pins::Pins;
 use super::selection::Selection;
 use super::target::InstallTarget;
-use super::uv_lock::NO_HASH;
 use super::wheel_name::WheelName;
 use super::workspace::parse_toml;
 use crate::inspect::{PackageId, normalise};
@@ -20,6 +19,9 @@ use crate::python::Packages;
 use crate::summaries::{Place, WheelFile};
 use crate::version::Version;
 use crate::words::list;
+
+/// Stands for a hash that the index did not give.
+pub(super) const NO_HASH: &str = "0000000000000000000000000000000000000000000000000000000000000000";
 
 /// The part of a marker that only a lock may have, and that the marker parser does not know.
 static MEMBERSHIP: LazyLock<Regex> = LazyLock::new(|| {

@@ -8,14 +8,12 @@ use toml::Value;
 
 use super::file::LockFile;
 use super::pins::Section;
+use super::pylock::NO_HASH;
 use super::selection::Selection;
 use super::workspace::parse_toml;
 use crate::error::{Error, Result};
 use crate::python::Packages;
 use crate::python::requirements::Markers;
-
-/// Stands for a hash that the index did not give.
-pub(super) const NO_HASH: &str = "0000000000000000000000000000000000000000000000000000000000000000";
 
 #[derive(Deserialize)]
 struct UvLock {

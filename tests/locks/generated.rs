@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use serde_json::Value;
 
-use crate::index::{Upload, User, kernels};
+use crate::index::{Upload, User, commands, kernels};
 use crate::project::Wheel;
 use crate::support::Run;
 
@@ -107,6 +107,14 @@ fn try_seed(seed: u64, uploads: Vec<Upload>) -> Option<()> {
     for _ in 0..2 {
         user.undo(plan).unwrap();
         assert_eq!(state(&user, &case), before, "{case:?}: {plan:#}");
+    }
+
+    // Pasted, the commands do the same, though uv lays a project's lists out in its own way.
+    user.run(&format!("cd 'my app'\n{}", commands(plan).join("\n"))).unwrap();
+    let pasted = state(&user, &case);
+    assert_eq!(pasted.packages, after.packages, "{case:?}: {plan:#}");
+    for (path, file) in after.files.iter().filter(|(path, _)| !path.ends_with("pyproject.toml")) {
+        assert_eq!(&pasted.files[path], file, "{path} of {case:?}: {plan:#}");
     }
     Some(())
 }

@@ -129,7 +129,7 @@ fn a_fix_says_what_to_change_in_the_file() {
     project.add(&Wheel::consumer(&[("libcudart.so.12", "cudaMalloc")], ""));
     project.0.write("requirements.txt", "consumer\n");
     let fix = first_fix(with_uv(project.lock("")).report().only("error", "missing-library"));
-    assert_mentions(fix, &["nvidia-cuda-runtime-cu12 >> requirements.txt"]);
+    assert_mentions(fix, &["'$a nvidia-cuda-runtime-cu12' requirements.txt"]);
 }
 
 #[test]

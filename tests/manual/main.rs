@@ -12,6 +12,9 @@ mod project;
 #[allow(dead_code)]
 #[path = "../machine/recorded.rs"]
 mod recorded;
+#[allow(dead_code)]
+#[path = "../locks/service.rs"]
+mod service;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -113,9 +113,15 @@ fn the_fix_suits_the_target() {
 fn a_locked_project_changes_its_pin() {
     let env = mismatched("2.10.0+cu128");
     std::fs::rename(env.path("env"), env.path(".venv")).unwrap();
-    env.write("uv.lock", "");
+    env.write("pyproject.toml", "[project]\nname = 'app'\nversion = '1'\n");
+    env.write("uv.lock", "version = 1\n");
     let report = stackcheck(&["env", &env.text(""), "--no-host"]).report();
-    let expected = format!("uv add --project {} torch==2.9.1", env.root().display());
+    let project = format!("--project {0} --python {0}/.venv/bin/python", env.root().display());
+    let expected = format!(
+        "uv add {project} --frozen torch==2.9.1\n\
+         UV_PROJECT_ENVIRONMENT={} uv sync {project} --inexact --no-install-workspace",
+        env.text(".venv")
+    );
     assert_eq!(first_fix(report.only("error", "abi-mismatch")), expected);
 }
 

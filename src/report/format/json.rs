@@ -20,7 +20,7 @@ struct Report<'a> {
     command: &'static str,
     /// What was checked, such as an environment's path.
     subject: &'a str,
-    /// Present for an environment and for a lock.
+    /// Present for a lock, and for an environment that has a project.
     #[serde(skip_serializing_if = "Option::is_none")]
     scope: Option<&'a Scope>,
     verdict: Verdict,

@@ -31,7 +31,7 @@ pub(super) fn overview(report: &Report) -> Option<Table> {
 
 /// The project and the parts of it that were checked, if the subject has one.
 pub(super) fn scope(report: &Report) -> Option<String> {
-    report.scope.as_ref()?.summary(&report.subject)
+    Some(report.scope.as_ref()?.summary(&report.subject)).filter(|it| !it.is_empty())
 }
 
 /// The same for each of a policy's subjects.

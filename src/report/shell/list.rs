@@ -1,5 +1,6 @@
 //! Changes the lines of a requirements file, and leaves the rest of it as it is.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -100,53 +101,48 @@ impl List {
 
     /// The command finds each line by its text. It changes nothing unless all of them are still there.
     fn edit(&self, replacements: &[Replacement], added: Vec<String>) -> Vec<Action> {
-        let (mut tests, mut commands, mut changes) = (Vec::new(), Vec::new(), Vec::new());
-        let changing = replacements.iter().filter(|it| it.old != it.new);
-        for (path, replacements) in changing
-            .into_group_map_by(|it| &it.pin.location.path)
-            .into_iter()
-            .sorted_by_key(|it| it.0)
-        {
-            let file =
-                quote(if path.starts_with('-') { format!("./{path}") } else { path.clone() });
-            let mut scripts = Vec::new();
-            for Replacement { pin, old, new } in replacements {
-                // Before the text there may be white space or a byte order mark, and after it a comment.
-                let pattern =
-                    format!(r"^([^#[:alnum:]]*){}(\s*$|\s+#)", escape(old, r"\.[(){}*+?^$|"));
-                tests.push(format!("grep -Eq {} {file}", quote(&pattern)));
-                let (pattern, text) = (escape(&pattern, "/"), escape(new, r"\&/"));
-                scripts.push(format!("-e {}", quote(format!(r"s/{pattern}/\1{text}\2/"))));
-                let (number, old, new) =
-                    (pin.location.line.unwrap_or(1), old.to_string(), new.clone());
-                changes.push(FileChange {
-                    path: PathBuf::from(path),
-                    kind: ChangeKind::ReplaceInLine { number, old, new },
-                });
-            }
-            commands.push(format!(
-                "sed -Ei --follow-symlinks {} {file}",
-                scripts.iter().unique().join(" ")
-            ));
+        let (mut tests, mut changes) = (Vec::new(), Vec::new());
+        let mut scripts = BTreeMap::<_, Vec<_>>::new();
+        for Replacement { pin, old, new } in replacements.iter().filter(|it| it.old != it.new) {
+            let path = PathBuf::from(&pin.location.path);
+            let (text, replacement) = (escape(old, r"\.[(){}*+?^$|"), escape(new, r"\&/"));
+            let (pattern, replacement) = match self.file.is_whole_line(pin) {
+                true => (format!("^{text}$"), replacement),
+                // Before it there may be white space or a byte order mark, and after it a comment.
+                false => {
+                    (format!(r"^([^#[:alnum:]]*){text}(\s*$|\s+#)"), format!(r"\1{replacement}\2"))
+                }
+            };
+            tests.push(format!("grep -Eq {} {}", quote(&pattern), operand(&path)));
+            scripts
+                .entry(path.clone())
+                .or_default()
+                .push(format!("s/{}/{replacement}/", escape(&pattern, "/")));
+            let (number, old, new) = (pin.location.line.unwrap_or(1), old.to_string(), new.clone());
+            changes.push(FileChange { path, kind: ChangeKind::ReplaceInLine { number, old, new } });
         }
         if !added.is_empty() {
-            let (text, file) = (self.file.text(), quote(&self.file.path));
-            let end = line_ending(text.as_bytes()).escape_default();
-            // The file may have lost its last newline by the time that this is pasted.
-            commands.push(format!(
-                "sed -i --follow-symlinks '$a\\' {file} && printf '%s{end}' {} >> {file}",
-                quote_all(&added)
-            ));
-            changes.push(FileChange {
-                path: self.file.path.clone(),
-                kind: ChangeKind::AppendLines(added),
-            });
+            let path = self.file.path.clone();
+            let end = if line_ending(self.file.text().as_bytes()) == "\n" { "" } else { r"\r" };
+            let appends = added.iter().map(|line| format!("$a {}{end}", escape(line, r"\")));
+            scripts.entry(path.clone()).or_default().extend(appends);
+            changes.push(FileChange { path, kind: ChangeKind::AppendLines(added) });
         }
+        let commands = scripts.iter().map(|(path, scripts)| {
+            let scripts =
+                scripts.iter().unique().map(|script| format!("-e {}", quote(script))).join(" ");
+            format!("sed -Ei --follow-symlinks {scripts} {}", operand(path))
+        });
         let otherwise =
             if tests.is_empty() { "" } else { " || (echo 'The file has changed.' >&2; false)" };
-        let command = format!("{}{otherwise}", tests.iter().unique().chain(&commands).join(" && "));
+        let command = tests.into_iter().unique().chain(commands).join(" && ") + otherwise;
         Vec::from_iter((!changes.is_empty()).then_some(Action::Edit { command, changes }))
     }
+}
+
+/// A path that cannot be taken for an option.
+fn operand(path: &Path) -> String {
+    quote(if paths::text(path).starts_with('-') { Path::new(".").join(path) } else { path.into() })
 }
 
 /// Puts a backslash before each of the `special` characters.
