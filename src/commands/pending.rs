@@ -185,7 +185,7 @@ impl PendingInstall {
         for Locked { id, choice } in &self.packages {
             match choice {
                 Choice::Wheel { file, .. } => {
-                    unverified.extend(file.sha256.is_none().then_some(&file.name))
+                    unverified.extend((!file.is_verified()).then_some(&file.name))
                 }
                 Choice::Source => unbuilt.push(id),
                 Choice::NothingFits(tags) => own.add(self.no_wheel(id, tags)),

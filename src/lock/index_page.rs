@@ -51,12 +51,7 @@ pub fn files_on(page: &Page) -> Result<Vec<ListedFile>, String> {
 pub(super) fn files_in(folder: &Path) -> Vec<ListedFile> {
     let listed = |path: std::path::PathBuf| {
         let size = Source::Live.metadata(&path).ok().map(|it| it.len);
-        let file = WheelFile {
-            name: paths::file_name(&path).into(),
-            size,
-            sha256: None,
-            place: Place::File(path),
-        };
+        let file = WheelFile::new(paths::file_name(&path).into(), Place::File(path), None, size);
         ListedFile { file, uploaded: None, requires_python: None, is_yanked: false }
     };
     Source::Live.children(folder).into_iter().map(listed).collect()
@@ -95,7 +90,7 @@ impl Entry {
             .filter(|it| it.is_remote() || base.scheme() == "file")?;
         let name = place.file_name();
         Some(ListedFile {
-            file: WheelFile { name, place, sha256, size: self.size },
+            file: WheelFile::new(name, place, sha256, self.size),
             uploaded: self
                 .upload_time
                 .and_then(|time| humantime::parse_rfc3339_weak(time.get(..19)?).ok()),

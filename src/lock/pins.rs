@@ -60,8 +60,7 @@ pub enum Section {
 }
 
 /// A line of a requirements file that says where packages come from.
-pub(super) struct IndexOption<'a> {
-    pub path: &'a Path,
+pub(super) struct IndexOption {
     pub line: usize,
     /// `None` for `--no-index`.
     pub repository: Option<Repository>,
@@ -196,7 +195,7 @@ impl std::fmt::Debug for Pin {
     }
 }
 
-impl IndexOption<'_> {
+impl IndexOption {
     pub fn kind(&self) -> Option<RepositoryKind> {
         Some(self.repository.as_ref()?.kind)
     }
@@ -288,15 +287,15 @@ pub(super) fn included_by(path: &Path, text: &str) -> Vec<(PathBuf, Section)> {
     logical_lines(text).filter_map(named).collect()
 }
 
-pub(super) fn index_options<'a>(
-    path: &'a Path,
+pub(super) fn index_options(
+    path: &Path,
     text: &str,
     variables: &Variables,
-) -> Vec<Result<IndexOption<'a>>> {
+) -> Vec<Result<IndexOption>> {
     let of_line = |(line, text): (usize, String)| {
         let found = INDEX_OPTION.captures(&text)?;
         let kind = match &found[1] {
-            "--no-index" => return Some(Ok(IndexOption { path, line, repository: None })),
+            "--no-index" => return Some(Ok(IndexOption { line, repository: None })),
             "-i" | "--index-url" => RepositoryKind::DefaultIndex,
             "--extra-index-url" => RepositoryKind::Index,
             _ => RepositoryKind::Links,
@@ -306,7 +305,7 @@ pub(super) fn index_options<'a>(
         // A path starts from the file's folder if it is there, and else from the working folder.
         let beside = Some(paths::folder_or_dot(path)).filter(|it| it.join(&value).exists());
         Some(match Repository::parse(kind, &value, beside.unwrap_or(".".as_ref())) {
-            Ok(repository) => Ok(IndexOption { path, line, repository: Some(repository) }),
+            Ok(repository) => Ok(IndexOption { line, repository: Some(repository) }),
             Err(why) => Err(Error::invalid(path, format!("line {line}: {why}"))),
         })
     };

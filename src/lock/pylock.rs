@@ -66,6 +66,9 @@ struct File {
     size: Option<u64>,
     #[serde(default)]
     hashes: BTreeMap<String, String>,
+    /// What `--hash` lists for its package.
+    #[serde(skip)]
+    allowed_hashes: Vec<String>,
 }
 
 /// A package that installing a lock would bring.
@@ -145,9 +148,10 @@ impl Pylock {
             if wheels.is_empty() && archive.is_none() && sdist.is_none() {
                 return Err(format!("no file of {id} for {target} has a hash that --hash lists"));
             }
-            if let [only] = &pin.hashes[..] {
-                for file in wheels.iter_mut().chain(archive) {
-                    file.hashes.insert("sha256".into(), only.clone());
+            for file in wheels.iter_mut().chain(archive) {
+                match &pin.hashes[..] {
+                    [only] => _ = file.hashes.insert("sha256".into(), only.clone()),
+                    several => file.allowed_hashes = several.to_vec(),
                 }
             }
         }
@@ -263,6 +267,7 @@ impl File {
         };
         let name = self.name.clone().unwrap_or_else(|| place.file_name());
         let sha256 = self.hashes.get("sha256").map(|hex| hex.parse()).transpose()?;
-        Ok(WheelFile { name, place, sha256, size: self.size })
+        let allowed_hashes = self.allowed_hashes.iter().map(|hex| hex.parse()).try_collect()?;
+        Ok(WheelFile { name, place, sha256, allowed_hashes, size: self.size })
     }
 }

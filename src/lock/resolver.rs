@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fs;
+use std::mem::take;
 use std::path::Path;
 use std::sync::OnceLock;
 
@@ -11,7 +12,7 @@ use super::file::{LockFile, LockKind};
 use super::indexes::{IndexStrategy, Indexes};
 use super::invocation::Invocation;
 use super::mirror::Mirror;
-use super::pins::{Pins, Section};
+use super::pins::{self, Pins, Section};
 use super::pylock::{Choice, Locked, Pylock, require_python};
 use super::repository::{Repository, RepositoryKind};
 use super::selection::Selection;
@@ -23,7 +24,7 @@ use super::uv_lock::with_placeholder_hashes;
 use super::workspace::PYPROJECT;
 use crate::error::{AtPath, Error, Result};
 use crate::inspect::{Declaration, PackageId};
-use crate::source::Edit;
+use crate::source::{Edit, Variables};
 use crate::summaries::Place;
 
 const OUTPUT: &str = "pylock.toml";
@@ -163,7 +164,7 @@ impl<'a> Resolver<'a> {
         selection: &Selection,
         revision: Revision,
     ) -> Result<Result<Resolved, Failure>> {
-        let edits = self.without_unreachable(file, revision.changes().0)?;
+        let edits = self.with_usable_options(file, revision.changes().0)?;
         let mirror = mirror_of(file, &edits, [])?;
         let compile = self.inputs_of(file, selection, &mirror)?;
         let mut sources = self.sources.clone();
@@ -230,27 +231,37 @@ impl<'a> Resolver<'a> {
         Ok(compile)
     }
 
-    /// `edits`, and those that blank each line that names a repository which was left out.
-    fn without_unreachable(&self, file: &LockFile, edits: &[Edit]) -> Result<Vec<Edit>> {
-        let is_left_out =
-            |place: &Place| self.sources.left_out.iter().any(|it| it.0.is_same_as(place));
+    /// `edits`, and those that suit the files' options to uv. A repository that was left out goes, and
+    /// a folder of wheels gets its whole path, since releases of uv differ on where a relative one starts.
+    fn with_usable_options(&self, file: &LockFile, edits: &[Edit]) -> Result<Vec<Edit>> {
+        let variables: Variables = std::env::vars_os().collect();
+        let replacement = |Repository { place, kind, .. }: &Repository| match place {
+            _ if self.sources.left_out.iter().any(|it| it.0.is_same_as(place)) => {
+                Some(String::new())
+            }
+            Place::File(_) if *kind == RepositoryKind::Links => {
+                Some(format!("--find-links {}", place.to_url()?))
+            }
+            _ => None,
+        };
         let mut edits = edits.to_vec();
-        let options = index_options(file)?.into_iter();
-        let dead =
-            options.filter(|it| it.repository.as_ref().is_some_and(|it| is_left_out(&it.place)));
-        for (path, options) in dead.into_group_map_by(|option| option.path) {
-            let earlier =
-                edits.iter().position(|edit| edit.path == path).map(|at| edits.remove(at));
-            let before = file.contents().find(|it| it.0 == path).map_or(&[][..], |it| it.1);
-            let text = encoding_rs::UTF_8.decode(earlier.as_ref().map_or(before, |it| &it.after)).0;
-            let is_kept = |number| options.iter().all(|option| option.line != number);
-            let mut lines =
-                text.lines().zip(1..).map(|(line, number)| if is_kept(number) { line } else { "" });
-            edits.push(Edit {
-                path: path.into(),
-                before: before.into(),
-                after: lines.join("\n").into(),
-            });
+        for (path, before) in file.contents().filter(|_| file.kind == LockKind::Requirements) {
+            let edited = edits.iter().find(|edit| edit.path == path).map(|edit| &edit.after[..]);
+            let text = encoding_rs::UTF_8.decode(edited.unwrap_or(before)).0.into_owned();
+            let mut lines = text.lines().map(str::to_owned).collect_vec();
+            for option in pins::index_options(path, &text, &variables) {
+                let option = option?;
+                if let Some(new) = option.repository.as_ref().and_then(replacement) {
+                    let mut old = lines[option.line - 1..].iter_mut();
+                    while old.next().is_some_and(|line| take(line).ends_with('\\')) {}
+                    lines[option.line - 1] = new;
+                }
+            }
+            if !text.lines().eq(&lines) {
+                edits.retain(|edit| edit.path != path);
+                let after = lines.join("\n").into();
+                edits.push(Edit { path: path.into(), before: before.into(), after });
+            }
         }
         Ok(edits)
     }
@@ -272,7 +283,7 @@ impl<'a> Resolver<'a> {
         let mut sources = sources.clone();
         let links = Place::File(unbuilt_folder.path().into());
         sources.repositories.push(Repository::new(RepositoryKind::Links, links));
-        let settings = scratch.write("uv.toml", sources.to_uv_settings().to_string().as_bytes())?;
+        let mut settings = sources.to_uv_settings();
 
         let mut compile = Compile {
             is_for_pip: sources.is_for_pip,
@@ -290,10 +301,8 @@ impl<'a> Resolver<'a> {
         fs::write(&output, stand_ins::earlier_lock(preferred)).at(&output)?;
         let (mut stood_in, mut excluded) = (Vec::<PackageId>::new(), Vec::<PackageId>::new());
         loop {
-            let names = excluded.iter().map(|id| &id.name).join("\n");
-            let excludes = scratch.write("excludes.txt", names.as_bytes())?;
-            let Err(failure) = uv.compile(&compile, self.target, [&settings, &excludes, &output])
-            else {
+            let settings_file = scratch.write("uv.toml", settings.to_string().as_bytes())?;
+            let Err(failure) = uv.compile(&compile, self.target, [&settings_file, &output]) else {
                 break;
             };
             let mut unbuilt = failure.unbuilt();
@@ -316,7 +325,10 @@ impl<'a> Resolver<'a> {
                         stand_ins::write(unbuilt_folder.path(), [declaration])?;
                         stood_in.push(id);
                     }
-                    None => excluded.push(id),
+                    None => {
+                        uv::exclude(&mut settings, &id.name);
+                        excluded.push(id);
+                    }
                 }
             }
         }

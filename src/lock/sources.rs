@@ -268,7 +268,7 @@ fn probe(repository: &Repository, network: &Network) -> Result<()> {
 }
 
 /// The lines in which a requirements file says where packages come from.
-pub(super) fn index_options(file: &LockFile) -> Result<Vec<IndexOption<'_>>> {
+pub(super) fn index_options(file: &LockFile) -> Result<Vec<IndexOption>> {
     let variables: Variables = std::env::vars_os().collect();
     let parts = file.parts.iter().filter(|_| file.kind == LockKind::Requirements);
     parts.flat_map(|part| pins::index_options(&part.path, &part.text, &variables)).collect()

@@ -10,6 +10,7 @@ use itertools::Itertools;
 use pep440_rs::Version;
 use regex_lite::Regex;
 use serde::Deserialize;
+use toml::{Table, Value};
 
 use super::indexes::{IndexStrategy, Indexes};
 use super::invocation::Invocation;
@@ -132,13 +133,12 @@ impl Uv {
     }
 
     /// Writes a `pylock.toml` to `output`, keeping the versions in the one that is there where it can.
-    /// `settings` takes the place of the user's files of settings, and `excludes` lists packages to
-    /// leave out.
+    /// `settings` takes the place of the user's files of settings.
     pub fn compile(
         &self,
         compile: &Compile,
         target: &InstallTarget,
-        [settings, excludes, output]: [&Path; 3],
+        [settings, output]: [&Path; 2],
     ) -> Result<(), Failure> {
         let glibc =
             MANYLINUX.iter().rfind(|minor| target.glibc.is_none_or(|it| it.minor() >= **minor));
@@ -148,7 +148,6 @@ impl Uv {
         let invocation = uv(&["pip", "compile", "--format=pylock.toml", "--no-header"])
             .variable("UV_CUDA_DRIVER_VERSION", compile.driver.as_ref())
             .option("--config-file", [settings])
-            .option("--excludes", [excludes])
             .option("--output-file", [output])
             .option("--python-version", [&self.python_version])
             .option("--python-platform", [platform])
@@ -210,6 +209,16 @@ impl Uv {
             // Otherwise uv downloads a package's build requirements before it finds that it cannot build.
             .args(["--no-build-isolation", "--no-python-downloads"])
             .args_if(self.offline, OFFLINE)
+    }
+}
+
+/// Has `settings` leave a package out. `exclude-dependencies` would not do, since older releases
+/// still build an excluded path or repository.
+pub(super) fn exclude(settings: &mut Table, package: &str) {
+    let overrides = settings.entry("override-dependencies").or_insert(Value::Array(Vec::new()));
+    if let Value::Array(overrides) = overrides {
+        overrides.retain(|it| it.as_str().is_none_or(|line| name_in(line) != package));
+        overrides.push(format!("{package}; sys_platform == 'none'").into());
     }
 }
 

@@ -25,6 +25,9 @@ pub struct WheelFile {
     pub name: String,
     pub place: Place,
     pub sha256: Option<Sha256>,
+    /// The hashes that `--hash` lists for its package. It must have one of them, if there are any.
+    #[serde(skip)]
+    pub allowed_hashes: Vec<Sha256>,
     pub size: Option<u64>,
 }
 
@@ -39,6 +42,15 @@ pub struct Network {
 }
 
 impl WheelFile {
+    pub fn new(name: String, place: Place, sha256: Option<Sha256>, size: Option<u64>) -> Self {
+        Self { name, place, sha256, allowed_hashes: Vec::new(), size }
+    }
+
+    /// Whether there is a hash to check it against.
+    pub fn is_verified(&self) -> bool {
+        self.sha256.is_some() || !self.allowed_hashes.is_empty()
+    }
+
     /// The hash under which it may be looked up without being read. A file on this machine may have
     /// been rebuilt since it was locked, so it is hashed each time.
     pub(super) fn trusted_hash(&self) -> Option<Sha256> {
@@ -146,6 +158,10 @@ fn summarise(cache: &Cache, wheel: &WheelFile, blob: &Blob) -> Result<Summary> {
     let hash = Sha256::of(blob).at(&wheel.name)?;
     if let Some(expected) = wheel.sha256.filter(|expected| *expected != hash) {
         let reason = format!("its SHA-256 is {hash}, and the lock says {expected}");
+        return Err(Error::invalid(&wheel.name, reason));
+    }
+    if !wheel.allowed_hashes.is_empty() && !wheel.allowed_hashes.contains(&hash) {
+        let reason = format!("its SHA-256 is {hash}, which --hash does not list");
         return Err(Error::invalid(&wheel.name, reason));
     }
     if let Some(summary) = known(cache, hash) {

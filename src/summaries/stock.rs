@@ -22,7 +22,7 @@ impl WheelFile {
     /// It is never opened, since its hash finds its summary.
     pub fn of_stock(Stocked { sha256, declaration }: &Stocked) -> Self {
         let name = format!("{} {}", declaration.name, declaration.version);
-        Self { place: Place::File(name.clone().into()), name, sha256: Some(*sha256), size: None }
+        Self::new(name.clone(), Place::File(name.into()), Some(*sha256), None)
     }
 }
 

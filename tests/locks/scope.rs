@@ -74,7 +74,7 @@ fn the_report_says_what_was_checked() {
     user.run("uv sync -q").unwrap();
     for arguments in ["lock --python 3.12 --extra gpu", "fix --python 3.12 --extra gpu", "gate"] {
         let text = user.stackcheck(arguments).run().stdout;
-        assert_mentions(text, &["uv.lock", "extras gpu; groups dev; Python 3.12"]);
+        assert_mentions(text, &["uv.lock", "extras gpu; groups dev", "Python 3.12"]);
     }
     let scope = &user.stackcheck("env --no-host").report().0["scope"];
     assert_eq!((&scope["groups"], &scope["extras"]), (&json!(["dev"]), &json!([])));
@@ -162,10 +162,11 @@ fn uvs_settings_hide_no_package() {
     }
     assert_eq!(user.read("kept.txt"), "mine\n");
 
-    // This one holds for uv's installs too, so the package is named rather than checked.
+    // Newer releases of uv follow this one when they install too. Then the package is named, not checked.
     user.write_project(".", "[tool.uv]\nexclude-dependencies = ['kernels']");
-    assert_mentions(
-        user.stackcheck("lock pins.txt").report().skipped("requirements").unwrap(),
-        &["kernels"],
-    );
+    let report = user.stackcheck("lock pins.txt").report();
+    match user.run("uv pip compile pins.txt | grep '^kernels'") {
+        Ok(_) => _ = report.only("error", "abi-mismatch"),
+        Err(_) => assert_mentions(report.skipped("requirements").unwrap(), &["kernels"]),
+    }
 }

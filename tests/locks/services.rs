@@ -80,6 +80,31 @@ against! {
     against_azure_artifacts: AZURE,
 }
 
+#[test]
+fn hashes_are_checked_where_the_index_gives_none() {
+    let Some(user) = User::of(Vec::new()) else { return };
+    let upload = common("1.0");
+    let (right, wrong) = (upload.1.sha256(), "1".repeat(64));
+    let server = Service::PYTORCH.serve(vec![upload], <_>::default());
+    let lock = |first: &str| {
+        let hashes = format!("--hash=sha256:{first} --hash=sha256:{}", "2".repeat(64));
+        let index = Service::PYTORCH.url(&server);
+        user.write("requirements.txt", format!("-i {index}\ncommon==1.0 {hashes}\n"));
+        user.stackcheck("lock requirements.txt")
+    };
+    assert_eq!(lock(&right).report().skipped("hashes"), None);
+    assert_mentions(refusal(&mut lock(&wrong)), &["common", "--hash"]);
+}
+
+#[test]
+fn a_folder_of_wheels_is_found_beside_its_file_from_any_working_folder() {
+    let Some(user) = User::of(Vec::new()) else { return };
+    let wheel = common("1.0").1;
+    user.write(&format!("my app/wheels/{}", wheel.file_name), &wheel.bytes);
+    user.write("my app/requirements.txt", "--find-links \\\n  ./wheels\ncommon\n");
+    user.stackcheck("lock").arg("my app").report().assert_clean();
+}
+
 /// The project from uv's guide to PyTorch, with one extension more.
 #[test]
 fn each_extra_of_the_pytorch_guide_stays_on_its_own_index() {
