@@ -9,7 +9,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use url::{ParseError, Url};
 
 /// What a sentence may put straight after a URL.
-const CLOSING_PUNCTUATION: [char; 10] = ['`', '"', '\'', ')', ']', '>', ',', '.', ';', ':'];
+/// What follows this many is left out, since each costs a pass over the whole word.
+const MAX_URLS_IN_A_WORD: usize = 64;
+const CLOSING_PUNCTUATION: [char; 11] = ['`', '"', '\'', ')', ']', '}', '>', ',', '.', ';', ':'];
 
 /// A URL that is displayed, logged and serialised without its credentials and its query.
 ///
@@ -86,12 +88,28 @@ fn split_word(word: &str) -> Option<(&str, &str, &str)> {
     let is_scheme = |c: char| c.is_ascii_alphanumeric() || c == '+';
     let before = word[..word.find(":/")?].trim_end_matches(is_scheme);
     let end = word.trim_end().trim_end_matches(CLOSING_PUNCTUATION).len();
+    // In TOML and JSON, more may follow the string. A quote before the `@` is part of a password.
+    let host = word.find('@').unwrap_or_default().max(before.len());
+    let quote = word[host..].find('"').filter(|_| before.ends_with('"'));
+    let end = quote.map_or(end, |at| host + at);
     Some((before, &word[before.len()..end], &word[end..]))
 }
 
-fn redact_word(word: &str) -> Cow<'_, str> {
-    let Some((before, text, after)) = split_word(word) else { return word.into() };
-    let shown = match text.parse::<SafeUrl>() {
+/// A list such as `URL,URL` has further URLs in what is read as the first one's path.
+fn redact_word(word: &str) -> String {
+    let (mut shown, mut rest) = (String::new(), word.to_owned());
+    for _ in 0..MAX_URLS_IN_A_WORD {
+        let Some((before, text, after)) = split_word(&rest) else { return shown + &rest };
+        let url = redact_url(text);
+        let (scheme, path) = url.split_once(':').unwrap_or_default();
+        shown += &format!("{before}{scheme}:");
+        rest = format!("{path}{after}");
+    }
+    format!("{shown}...{}", &word[word.trim_end().len()..])
+}
+
+fn redact_url(text: &str) -> String {
+    match text.parse::<SafeUrl>() {
         Ok(url) if url.has_secrets() => url.to_string(),
         Ok(_) => text.to_owned(),
         // An unescaped `/` or `#` in a password makes the URL invalid, so any part may be secret.
@@ -100,10 +118,7 @@ fn redact_word(word: &str) -> Cow<'_, str> {
             let rest = rest.rsplit_once('@').map_or(rest.into(), |(_, it)| format!("//{it}"));
             format!("{scheme}:{}", rest.split('?').next().unwrap_or_default())
         }
-    };
-    // A list such as `URL,URL` has further URLs in what was read as the first one's path.
-    let (scheme, rest) = shown.split_once(':').unwrap_or_default();
-    format!("{before}{scheme}:{}{after}", redact_word(rest)).into()
+    }
 }
 
 impl From<Url> for SafeUrl {
@@ -167,11 +182,16 @@ mod tests {
             ("--index=ours=https://me:p\"w@host/", "--index=ours=https://host/"),
             ("/home/me/https:/me:pw@host/r.txt: gone", "/home/me/https://host/r.txt: gone"),
             ("https://a:b@one/x,https://c:d@two/y", "https://one/x,https://two/y"),
+            (
+                r#"[{url="https://a:b@one/x",default=true},{url="https://c:d@two/y?t=1"}]"#,
+                r#"[{url="https://one/x",default=true},{url="https://two/y"}]"#,
+            ),
             ("a @ git+https://token@host/a.git@v1", "a @ git+https://host/a.git@v1"),
         ];
         for (text, expected) in rows {
             assert_eq!(redact(text), expected);
         }
+        assert!(redact(&"a:/".repeat(100_000)).ends_with("a:..."));
         let harmless = "https://host/feed@Release git+ssh://git@host/a /a:/b :/ x:/,";
         assert_eq!(redact(harmless), harmless);
     }

@@ -127,7 +127,7 @@ impl LockedStack {
             .without_those_down(network.as_ref().filter(|_| is_resolved))?;
         let resolver = Resolver::new(&target, indexes, sources, Some(&file));
         let revision = if options.frozen { Revision::Frozen } else { Revision::Current };
-        let Resolved { packages, is_stale, strategy } = resolver
+        let Resolved { packages, is_stale, strategy, .. } = resolver
             .resolve(&file, &selection, revision)?
             .map_err(|failure| resolver.sources.explain(unresolved(&file, revision, failure)))?;
         if packages.is_empty() {

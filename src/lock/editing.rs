@@ -36,6 +36,8 @@ pub enum ChangeKind {
     },
     /// Gives a project this index, before its others.
     AddIndex(String),
+    /// Gives a project this folder or page of wheels.
+    AddLinks(String),
 }
 
 /// One edit for each of the files of `file` that `changes` alter.
@@ -76,6 +78,7 @@ impl ChangeKind {
                 change_requirement(document, section, old.as_deref(), new.as_deref())
             }),
             Self::AddIndex(url) => edit_toml(&bytes, |document| add_index(document, url)),
+            Self::AddLinks(place) => edit_toml(&bytes, |document| add_links(document, place)),
         }
     }
 }
@@ -167,14 +170,24 @@ fn prefix_of(entry: &Value) -> &str {
     entry.decor().prefix().and_then(|it| it.as_str()).unwrap_or_default()
 }
 
-fn add_index(document: &mut DocumentMut, url: &str) -> Option<()> {
+fn uv_table(document: &mut DocumentMut) -> Option<&mut Item> {
     let without_header = || {
         let mut table = Table::new();
         table.set_implicit(true);
         Item::Table(table)
     };
     let tool = document.entry("tool").or_insert_with(without_header);
-    let uv = tool.get_mut("uv")?.or_insert(without_header());
+    Some(tool.get_mut("uv")?.or_insert(without_header()))
+}
+
+fn add_links(document: &mut DocumentMut, place: &str) -> Option<()> {
+    let links = uv_table(document)?.get_mut("find-links")?;
+    push_entry(links.or_insert(Array::new().into()).as_array_mut()?, place);
+    Some(())
+}
+
+fn add_index(document: &mut DocumentMut, url: &str) -> Option<()> {
+    let uv = uv_table(document)?;
     let mut entry = Table::from_iter([("url", url)]);
     match uv.get_mut("index")?.or_insert(ArrayOfTables::new().into()) {
         Item::ArrayOfTables(others) => {

@@ -32,8 +32,10 @@ impl Mirror {
             folders.extend(real.ancestors().skip(1).map(Path::to_owned));
         }
         for path in readers {
-            let folder = paths::folder_or_dot(path).canonicalize().at(path)?;
-            folders.extend(folder.ancestors().map(Path::to_owned));
+            // It may be reached through a link, in a folder that is not above the real one.
+            for folder in std::path::absolute(path).at(path)?.ancestors().skip(1) {
+                folders.extend(folder.canonicalize().at(folder)?.ancestors().map(Path::to_owned));
+            }
         }
         let root = scratch.path(ROOT);
         for folder in &folders {

@@ -318,20 +318,32 @@ pub(super) fn expand_variables(text: &str, variables: &Variables) -> String {
     VARIABLE.replace_all(text, value).into_owned()
 }
 
-/// Without comments, joined at backslashes, and each with the number of its first line.
-fn logical_lines(text: &str) -> impl Iterator<Item = (usize, String)> {
-    let lines = (1..).zip(text.lines()).map(|(number, line)| {
-        let words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
-        (number, words.collect_vec().join(" "))
-    });
-    let joined = lines.coalesce(|(number, mut line), next| match line.ends_with('\\') {
-        true => {
-            line.pop();
-            Ok((number, line + " " + &next.1))
+/// The lines, joined at backslashes as pip joins them. An empty line stays for each that was joined to
+/// an earlier one, so that the numbers hold.
+pub(super) fn joined_lines(text: &str) -> Vec<String> {
+    let (mut lines, mut start) = (Vec::<String>::new(), 0);
+    for line in text.lines() {
+        lines.push(String::new());
+        let is_comment = line.trim_start().starts_with('#');
+        match line.trim_end().strip_suffix('\\').filter(|_| !is_comment) {
+            Some(continued) => lines[start] += continued,
+            None => {
+                let gap = if is_comment && !lines[start].is_empty() { " " } else { "" };
+                lines[start].extend([gap, line]);
+                start = lines.len();
+            }
         }
-        false => Err(((number, line), next)),
+    }
+    lines
+}
+
+/// Without comments, and each with the number of its first line.
+fn logical_lines(text: &str) -> impl Iterator<Item = (usize, String)> {
+    let lines = (1..).zip(joined_lines(text)).map(|(number, line)| {
+        let mut words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
+        (number, words.join(" "))
     });
-    joined.filter(|(_, line)| !line.is_empty())
+    lines.filter(|(_, line)| !line.is_empty())
 }
 
 fn value_of<'a>(key: &str, line: &'a str) -> Option<&'a str> {

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::fs;
-use std::mem::take;
 use std::path::Path;
 use std::sync::OnceLock;
 
@@ -20,7 +19,7 @@ use super::sources::{Sources, index_options};
 use super::stand_ins;
 use super::target::InstallTarget;
 use super::uv::{self, Compile, Failure, Uv};
-use super::uv_lock::with_placeholder_hashes;
+use super::uv_lock::{LockChange, changes_between, with_placeholder_hashes};
 use super::workspace::PYPROJECT;
 use crate::error::{AtPath, Error, Result};
 use crate::inspect::{Declaration, PackageId};
@@ -51,11 +50,13 @@ pub enum Revision<'a> {
     Edited { edits: &'a [Edit], upgrades: &'a [String] },
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Resolved {
     pub packages: Vec<Locked>,
     /// Whether a `uv.lock` had to be locked again.
     pub is_stale: bool,
+    /// What locking it again changed.
+    pub lock_changes: Vec<LockChange>,
     /// How the indexes were weighed, where there were several.
     pub strategy: Option<IndexStrategy>,
 }
@@ -97,7 +98,7 @@ impl<'a> Resolver<'a> {
                 let lock = Pylock::parse(file.text()).map_err(invalid)?;
                 let packages =
                     lock.select(self.target, selection, file.folder()).map_err(invalid)?;
-                Ok(Ok(Resolved { packages, is_stale: false, strategy: None }))
+                Ok(Ok(Resolved { packages, ..Resolved::default() }))
             }
             LockKind::UvLock => self.export(file, selection, revision),
             LockKind::Project | LockKind::Requirements => {
@@ -147,6 +148,11 @@ impl<'a> Resolver<'a> {
             lock = fs::read_to_string(copy).at(&file.path)?.into();
         }
         let is_stale = lock != file.text();
+        let lock_changes = match is_stale {
+            true => changes_between(file.text(), &lock)
+                .map_err(|why| Error::invalid(&file.path, why))?,
+            false => Vec::new(),
+        };
         let lock = with_placeholder_hashes(&lock).map_or(lock, Cow::from);
         let replaced = (lock != file.text()).then_some((&*file.path, lock.as_bytes()));
         let mirror = mirror_of(file, edits, replaced)?;
@@ -155,7 +161,7 @@ impl<'a> Resolver<'a> {
             Err(failure) => return Ok(Err(failure.map(|said| mirror.with_real_paths(said)))),
         };
         let packages = self.read(&exported, root, &Pins::default(), &file.path)?;
-        Ok(Ok(Resolved { packages, is_stale, strategy: None }))
+        Ok(Ok(Resolved { packages, is_stale, lock_changes, strategy: None }))
     }
 
     fn compile_file(
@@ -164,7 +170,7 @@ impl<'a> Resolver<'a> {
         selection: &Selection,
         revision: Revision,
     ) -> Result<Result<Resolved, Failure>> {
-        let edits = self.with_usable_options(file, revision.changes().0)?;
+        let edits = self.with_readable_lists(file, revision.changes().0)?;
         let mirror = mirror_of(file, &edits, [])?;
         let compile = self.inputs_of(file, selection, &mirror)?;
         let mut sources = self.sources.clone();
@@ -183,7 +189,7 @@ impl<'a> Resolver<'a> {
                 self.compile(&compile, &sources, &[], Some(&mirror), &file.path, &file.pins)?;
         }
         let strategy = sources.has_several_indexes().then_some(sources.strategy);
-        Ok(resolved.map(|packages| Resolved { packages, is_stale: false, strategy }))
+        Ok(resolved.map(|packages| Resolved { packages, strategy, ..Resolved::default() }))
     }
 
     /// What uv is given to compile `file`, as it is in `mirror`.
@@ -231,14 +237,14 @@ impl<'a> Resolver<'a> {
         Ok(compile)
     }
 
-    /// `edits`, and those that suit the files' options to uv. A repository that was left out goes, and
-    /// a folder of wheels gets its whole path, since releases of uv differ on where a relative one starts.
-    fn with_usable_options(&self, file: &LockFile, edits: &[Edit]) -> Result<Vec<Edit>> {
+    /// `edits`, and those that let uv read requirements files as pip does.
+    fn with_readable_lists(&self, file: &LockFile, edits: &[Edit]) -> Result<Vec<Edit>> {
         let variables: Variables = std::env::vars_os().collect();
         let replacement = |Repository { place, kind, .. }: &Repository| match place {
             _ if self.sources.left_out.iter().any(|it| it.0.is_same_as(place)) => {
                 Some(String::new())
             }
+            // Releases of uv differ on where a relative path starts.
             Place::File(_) if *kind == RepositoryKind::Links => {
                 Some(format!("--find-links {}", place.to_url()?))
             }
@@ -247,19 +253,18 @@ impl<'a> Resolver<'a> {
         let mut edits = edits.to_vec();
         for (path, before) in file.contents().filter(|_| file.kind == LockKind::Requirements) {
             let edited = edits.iter().find(|edit| edit.path == path).map(|edit| &edit.after[..]);
-            let text = encoding_rs::UTF_8.decode(edited.unwrap_or(before)).0.into_owned();
-            let mut lines = text.lines().map(str::to_owned).collect_vec();
+            // uv refuses a comment that is not UTF-8, and a backslash within a requirement.
+            let (text, _, is_malformed) = encoding_rs::UTF_8.decode(edited.unwrap_or(before));
+            let mut lines = pins::joined_lines(&text);
             for option in pins::index_options(path, &text, &variables) {
                 let option = option?;
                 if let Some(new) = option.repository.as_ref().and_then(replacement) {
-                    let mut old = lines[option.line - 1..].iter_mut();
-                    while old.next().is_some_and(|line| take(line).ends_with('\\')) {}
                     lines[option.line - 1] = new;
                 }
             }
-            if !text.lines().eq(&lines) {
-                edits.retain(|edit| edit.path != path);
+            if is_malformed || !text.lines().eq(&lines) {
                 let after = lines.join("\n").into();
+                edits.retain(|edit| edit.path != path);
                 edits.push(Edit { path: path.into(), before: before.into(), after });
             }
         }

@@ -378,6 +378,7 @@ impl Project<'_> {
             .command("sync")
             .variable("UV_PROJECT_ENVIRONMENT", prefix)
             .args(["--inexact", "--no-install-workspace"])
+            .option("--no-install-package", selection.left_alone)
             .option("--upgrade-package", &install.along)
             .option("--reinstall-package", names(install.reinstall))
             .option("--no-binary-package", names(install.from_source))
@@ -408,6 +409,8 @@ pub struct SyncSelection<'a> {
     pub parts: &'a Selection,
     pub has_members: bool,
     pub has_groups: bool,
+    /// The packages that it must not install.
+    pub left_alone: &'a [String],
 }
 
 fn selecting(

@@ -1,6 +1,7 @@
 //! What is read from a `uv.lock` itself. uv works out what it installs.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use itertools::Itertools;
 use serde::Deserialize;
@@ -28,6 +29,8 @@ struct UvLock {
 #[serde(default, rename_all = "kebab-case")]
 struct Lists {
     name: String,
+    version: String,
+    source: toml::Table,
     dependencies: Vec<Dependency>,
     optional_dependencies: BTreeMap<String, Vec<Dependency>>,
     #[serde(alias = "dependency-groups")]
@@ -40,6 +43,14 @@ struct Dependency {
     /// Present where the lock has several builds of the package.
     version: Option<String>,
     marker: Option<String>,
+}
+
+/// A package that two locks have differently.
+#[derive(Debug)]
+pub struct LockChange {
+    pub package: String,
+    /// Its versions in each, of which there may be none or several.
+    versions: [String; 2],
 }
 
 impl LockFile {
@@ -123,6 +134,30 @@ impl Dependency {
             self.version.as_ref().is_none_or(|locked| build(locked) == build(&package.version))
         })
     }
+}
+
+impl fmt::Display for LockChange {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { package, versions: [old, new] } = self;
+        match (old.as_str(), new.as_str()) {
+            _ if old == new => write!(f, "{package} {old} from another source"),
+            ("", _) => write!(f, "{package} {new} added"),
+            (_, "") => write!(f, "{package} {old} removed"),
+            _ => write!(f, "{package} {old} to {new}"),
+        }
+    }
+}
+
+pub(super) fn changes_between(old: &str, new: &str) -> Result<Vec<LockChange>, String> {
+    let mut builds = BTreeMap::<_, [Vec<_>; 2]>::new();
+    for (side, text) in [old, new].into_iter().enumerate() {
+        for Lists { name, version, source, .. } in parse_toml::<UvLock>(text)?.package {
+            builds.entry(name).or_default()[side].push((version, source));
+        }
+    }
+    let changed = builds.into_iter().filter(|(_, [old, new])| old != new);
+    let versions = |builds: Vec<(String, _)>| builds.iter().map(|it| &it.0).join(" and ");
+    Ok(changed.map(|(package, it)| LockChange { package, versions: it.map(versions) }).collect())
 }
 
 /// The lock with [`NO_HASH`] for each file that has none, or `None` if all have one.

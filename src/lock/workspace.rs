@@ -14,6 +14,7 @@ use crate::error::{AtPath, Error, Result};
 use crate::inspect::normalise;
 use crate::python::requirements::Markers;
 use crate::source::{Source, paths};
+use crate::summaries::Place;
 use crate::words::line_at;
 
 pub(super) const PYPROJECT: &str = "pyproject.toml";
@@ -66,6 +67,13 @@ impl Workspace {
     /// Those that any member defines.
     pub fn indexes(&self) -> impl Iterator<Item = Repository> {
         self.members.iter().flat_map(Member::indexes)
+    }
+
+    /// The folders and pages of wheels that its root names.
+    pub fn find_links(&self) -> Vec<Place> {
+        let root = &self.members[0];
+        let entries = root.uv_setting("find-links").and_then(Value::as_array).into_iter().flatten();
+        entries.filter_map(|it| Place::parse(it.as_str()?, root.folder()).ok()).collect()
     }
 
     pub fn member_names(&self) -> impl Iterator<Item = &String> {

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use crate::error::Result;
-use crate::inspect::{PackageId, Preview, Summary};
+use crate::inspect::{Preview, Summary};
 use crate::lock::uv::Failure;
 use crate::lock::{Additions, Choice, Listing, Locked, Release, Repositories, Resolver};
 use crate::summaries::{self, WheelFile};
@@ -49,18 +49,6 @@ impl<'a> Market<'a> {
 
     pub fn gaps(&self) -> BTreeSet<String> {
         self.gaps.borrow().clone()
-    }
-
-    /// The names of those `releases` that no repository has, as a wheel or as an sdist.
-    pub fn lacking(&self, releases: &[PackageId]) -> Result<Vec<String>> {
-        self.prepare(releases.iter().map(|id| id.name.as_str()))?;
-        let listings = self.listings.borrow();
-        let is_offered = |id: &&PackageId| {
-            let (listing, version) = (&listings[&id.name], id.release().parse().ok());
-            let mut offered = listing.releases.iter().map(|it| &it.version).chain(&listing.sdists);
-            offered.any(|it| Some(it) == version.as_ref())
-        };
-        Ok(releases.iter().filter(|id| !is_offered(id)).map(|id| id.name.clone()).collect())
     }
 
     /// Fetches these packages' lists side by side.

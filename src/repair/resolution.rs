@@ -70,6 +70,14 @@ impl Screen<'_> {
             Ok(resolved) => resolved,
             Err(reason) => return Ok(Err(reason)),
         };
+        let is_overridden = |id: &&PackageId| {
+            let wanted = draft.wanted.get(&id.name).filter(|_| id.version.is_some());
+            let wanted = wanted.and_then(|it| Requirement::under_any_marker(&it.requirement));
+            wanted.is_some_and(|it| !it.allows(id.release()))
+        };
+        if let Some(id) = resolved.iter().map(|it| &it.id).find(is_overridden) {
+            return Ok(Err(format!("an override in uv's settings holds {id}")));
+        }
         let closure: BTreeSet<_> = resolved.iter().map(|it| it.id.name.clone()).collect();
         let (mut resolution, mut wheels) =
             (Resolution::default(), Vec::<(PackageId, WheelFile)>::new());

@@ -1,5 +1,7 @@
 //! Makes the plan of a report from what the search found.
 
+use std::path::PathBuf;
+
 use itertools::Itertools;
 
 use super::compose::Audience;
@@ -11,9 +13,9 @@ use crate::findings::{
 };
 use crate::inspect::PackageId;
 use crate::plan;
-use crate::repair::{Outcome, Reason, Resolution, Stack, Trial};
+use crate::repair::{Outcome, Overwrite, Reason, Resolution, Stack, Trial};
 use crate::source::{Edit, paths};
-use crate::words::some;
+use crate::words::{count, some};
 
 /// A plan, with its steps.
 #[derive(Debug)]
@@ -28,8 +30,8 @@ pub struct Proposed {
     pub unbuilt: Vec<String>,
     /// The releases whose wheels are not on this machine.
     pub downloads: Vec<String>,
-    /// The packages that change, and whose installed releases no repository has.
-    pub off_index: Vec<String>,
+    /// The files of other packages that the new ones replace.
+    pub overwritten: Vec<PathBuf>,
     /// Why the steps may not be applied.
     pub refusal: Option<String>,
 }
@@ -85,9 +87,10 @@ impl Proposed {
             .flat_map(|it| &mut it.fixes)
             .for_each(|fix| fix.commands = spell(&fix.steps));
         let remaining = left.into_iter().chain(of_machine.iter().cloned()).filter(is_open);
+        let overwrites = trial.resolution.overwrites(stack);
         let plan = Plan {
             commands: spell(&steps),
-            changes: changes(trial, stack),
+            changes: changes(trial, stack, &overwrites),
             verified: unverified.is_empty(),
             remaining: remaining
                 .map(|it| Remaining {
@@ -110,7 +113,7 @@ impl Proposed {
             edits: Vec::new(),
             unbuilt: unbuilt.clone(),
             downloads: remote.map(|it| it.id.to_string()).collect(),
-            off_index: Vec::new(),
+            overwritten: overwrites.into_iter().map(|it| it.file).collect(),
             refusal: None,
         }
     }
@@ -170,7 +173,7 @@ fn for_installer(mut step: Step, trial: &Trial, shell: &Shell) -> Step {
     step
 }
 
-fn changes(trial: &Trial, stack: &Stack) -> Vec<PackageChange> {
+fn changes(trial: &Trial, stack: &Stack, overwrites: &[Overwrite]) -> Vec<PackageChange> {
     let resolution = &trial.resolution;
     let change = |id: &PackageId, to: Option<String>, reason: &Reason| PackageChange {
         package: id.name.clone(),
@@ -188,5 +191,13 @@ fn changes(trial: &Trial, stack: &Stack) -> Vec<PackageChange> {
         Some(change(&it.id, it.id.version.clone(), trial.reason_to_rewrite(&it.id.name)?))
     });
     let all = arrivals.chain(removals).chain(rewrites).unique_by(|it| it.package.clone());
+    let all = all.map(|mut change| {
+        let own = overwrites.iter().filter(|it| it.by == change.package && !it.is_empty);
+        for (files, owner) in own.filter_map(|it| it.owner.as_ref()).sorted().dedup_with_count() {
+            change.why += &format!("; it overwrites {} of {owner}", count(files, "file"));
+            change.is_implied = false;
+        }
+        change
+    });
     all.sorted_by_key(|it| (it.is_implied, it.package != "torch")).collect()
 }

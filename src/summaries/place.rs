@@ -42,6 +42,17 @@ impl Place {
         }
     }
 
+    /// How `file` should name it: without credentials, and from its own folder if it lies there.
+    pub fn as_written_in(&self, file: &Path) -> String {
+        let folder = std::path::absolute(paths::folder_or_dot(file)).unwrap_or_default();
+        match self {
+            Self::File(path) if let Ok(inside) = path.strip_prefix(folder) => {
+                paths::text(&Path::new(".").join(inside))
+            }
+            _ => self.to_string(),
+        }
+    }
+
     pub fn is_remote(&self) -> bool {
         matches!(self, Self::Url(_))
     }

@@ -210,3 +210,21 @@ fn a_newer_sdist_is_reported_and_no_older_wheel_is_checked_in_its_place() {
     }
     assert!(!canary.exists());
 }
+
+#[test]
+fn a_file_that_only_pip_can_read_is_checked() {
+    let Some(user) = User::of(kernels()).filter(|it| it.having_pip("torch==2.10.0")) else {
+        return;
+    };
+    let files: [&[u8]; 3] = [
+        b"torch==2.10.0\nkernels==1.0 \\\n  ; python_version > '3'\n",
+        b"# not continued \\\ntorch==2.10.0\nkern\\\nels==1.0\n",
+        b"# coding: latin-1\n# caf\xe9\ntorch==2.10.0\nkernels==1.0\n",
+    ];
+    for file in files {
+        user.write("pins.txt", file);
+        user.run("env/bin/pip install -q --dry-run -r pins.txt").unwrap();
+        let report = user.stackcheck("lock pins.txt").report();
+        assert_eq!(report.only("error", "abi-mismatch")["package"], "kernels");
+    }
+}

@@ -15,6 +15,8 @@ mod scope;
 mod secrets;
 mod service;
 mod services;
+mod side_effects;
 #[path = "../support/mod.rs"]
 mod support;
+mod undoing;
 mod web;

@@ -100,15 +100,13 @@ fn the_undo_script_is_private_and_holds_no_token() {
         let before = user.read(&file);
         let plan = user.plan(&format!("{folder} --keep {keep} --apply --yes"));
         assert!(user.read(&file) != before && !plan.to_string().contains("hush"), "{plan:#}");
+        let found = user.run("grep -rl hush home/.cache/stackcheck/undo || true").unwrap();
+        assert_eq!(found, "");
         user.undo(&plan).unwrap();
         assert_eq!(user.read(&file), before);
     }
     user.run("uv lock -q --check --project direct").unwrap();
     let undo = "home/.cache/stackcheck/undo";
-    assert_eq!(
-        user.run(&format!("grep -rl hush {undo}/*/undo.sh {undo}/*/uv.lock || true")).unwrap(),
-        ""
-    );
     assert_eq!(
         user.run(&format!("stat -c %a {undo}/* {undo}/*/undo.sh | sort -u")).unwrap(),
         "600\n700\n"

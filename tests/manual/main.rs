@@ -21,7 +21,6 @@ mod support;
 #[allow(dead_code)]
 #[path = "../machine/server.rs"]
 mod server;
-#[allow(dead_code)]
 #[path = "../locks/web.rs"]
 mod web;
 

@@ -14,7 +14,6 @@ mod registry;
 mod software;
 #[path = "../support/mod.rs"]
 mod support;
-#[allow(dead_code)]
 #[path = "../locks/web.rs"]
 mod web;
 mod wheels;

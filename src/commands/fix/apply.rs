@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use indicatif::DecimalBytes;
 use itertools::Itertools;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
@@ -52,11 +53,20 @@ pub fn carry_out(
         ));
     })?;
     guard.require_unchanged(subject).map_err(nothing_changed)?;
-    let undo = Undo::save(proposed, subject, &guard.folders)?;
+    let undo = Undo::save(proposed, subject, &guard.folders).map_err(|error| {
+        nothing_changed(format_args!(
+            "what undoes the plan could not be saved: {error}; STACKCHECK_CACHE_DIR can name another place"
+        ))
+    })?;
     let interruption = Interruption::catch()?;
     if let Err(error) = prepare(&proposed.edits, &installers, &interruption, &undo)? {
         undo.discard();
         return Err(nothing_changed(error));
+    }
+    if undo.backup.bytes > 0 {
+        let folder = printable(&paths::text(paths::folder_of(&undo.script))).into_owned();
+        let size = DecimalBytes(undo.backup.bytes);
+        say(format_args!("{size} of old files are kept in {folder}, until you delete it.\n"));
     }
     for (tool, invocation) in &installers.commands {
         say(format_args!("$ {}\n", printable(&invocation.to_string())));

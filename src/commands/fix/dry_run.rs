@@ -4,9 +4,11 @@ use itertools::Itertools;
 
 use super::subject::Subject;
 use crate::error::Result;
-use crate::findings::Step;
+use crate::findings::{Plan, Step};
 use crate::inspect::PackageId;
-use crate::lock::{Choice, LockFile, LockKind, Locked, Resolver, Revision, Selection, edits_of};
+use crate::lock::{
+    Choice, LockChange, LockFile, LockKind, Locked, Resolver, Revision, Selection, edits_of,
+};
 use crate::repair::{Market, Stack, Trial};
 use crate::report::shell::{Action, Installer, Shell};
 use crate::source::Edit;
@@ -26,6 +28,8 @@ pub struct Attempt {
     /// How its steps have to be spelled.
     pub shell: Shell,
     pub edits: Vec<Edit>,
+    /// What it changes in a `uv.lock`, for any platform and any extra.
+    pub lock_changes: Vec<LockChange>,
     /// It holds a trial if the files give a sound stack that differs from the planned one.
     pub result: Result<Option<Trial>, Objection>,
 }
@@ -58,6 +62,7 @@ impl<'a> DryRun<'a> {
         let wheels = packages.into_iter().filter(|it| matches!(it.choice, Choice::Wheel { .. }));
         Ok(wheels
             .filter(|it| !it.has_version_in(&stack.world.installed().packages))
+            .filter(|it| !self.is_editable(it))
             .map(|it| it.id)
             .collect())
     }
@@ -87,6 +92,30 @@ impl<'a> DryRun<'a> {
         Ok(attempt)
     }
 
+    /// What `plan` does to the parts of a project that were not checked.
+    pub fn side_effects(&self, plan: &Plan, lock_changes: &[LockChange]) -> Vec<String> {
+        let is_listed = |name: &String| plan.changes.iter().any(|it| it.package == *name);
+        let unlisted = lock_changes.iter().filter(|it| !is_listed(&it.package)).join(", ");
+        let members = self.file.workspace.iter().flat_map(|it| &it.members);
+        let others = members.flat_map(|member| member.pins.iter().map(|pin| &pin.section));
+        let others = others.filter(|it| !self.selection.includes(it)).unique().join(", ");
+        let effects = [
+            (!unlisted.is_empty()).then(|| format!("these further changes to uv.lock: {unlisted}")),
+            (!others.is_empty()).then(|| {
+                format!(
+                    "what the plan does to the project's {others}; `stackcheck lock` checks each"
+                )
+            }),
+        ];
+        effects.into_iter().flatten().collect()
+    }
+
+    /// The plan's `uv sync` leaves such a package alone, whatever the lock says of it.
+    fn is_editable(&self, package: &Locked) -> bool {
+        let Subject::Installed(stack) = self.subject else { return false };
+        stack.world.installed().packages.get(&package.id.name).is_some_and(|it| it.is_editable())
+    }
+
     fn attempt_as(
         &self,
         stack: &Stack,
@@ -106,14 +135,15 @@ impl<'a> DryRun<'a> {
             }
         }
         let edits = edits_of(self.file, &changes)?;
+        let mut lock_changes = Vec::new();
         let result = match is_manual {
             true => Err(Objection::NotTried(format!(
                 "{} has to be edited by hand",
                 self.file.path.display()
             ))),
-            false => self.resolve(stack, trial, steps, &edits)?,
+            false => self.resolve(stack, trial, steps, &edits, &mut lock_changes)?,
         };
-        Ok(Attempt { shell, edits, result })
+        Ok(Attempt { shell, edits, lock_changes, result })
     }
 
     fn resolve(
@@ -122,6 +152,7 @@ impl<'a> DryRun<'a> {
         trial: &Trial,
         steps: &[Step],
         edits: &[Edit],
+        lock_changes: &mut Vec<LockChange>,
     ) -> Result<Result<Option<Trial>, Objection>> {
         let along = steps.iter().flat_map(|step| match step {
             Step::Install(install) => &install.along[..],
@@ -130,7 +161,10 @@ impl<'a> DryRun<'a> {
         let revision = Revision::Edited { edits, upgrades: &along.cloned().collect_vec() };
         let (is_project, path) = (self.file.workspace.is_some(), self.file.path.display());
         let mut packages = match self.resolver.resolve(self.file, self.selection, revision)? {
-            Ok(resolved) => resolved.packages,
+            Ok(resolved) => {
+                *lock_changes = resolved.lock_changes;
+                resolved.packages
+            }
             // Offline, a release that uv has not seen before looks to it like one that does not exist.
             Err(failure) if failure.is_unsolvable() && !self.market.is_offline() => {
                 let what = if is_project {
@@ -149,6 +183,7 @@ impl<'a> DryRun<'a> {
                 return Ok(Err(Objection::NotTried(reason)));
             }
         };
+        packages.retain(|it| !self.is_editable(it));
         let is_installed = matches!(self.subject, Subject::Installed(_));
         // The report already says of these that they were not checked.
         if let Subject::Locked(stack) = self.subject {

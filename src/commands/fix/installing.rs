@@ -36,6 +36,13 @@ impl<'a> Installers<'a> {
             // pip has no offline mode, and asks each page of links even under `--no-index`.
             shell.indexes.find_links.retain(|it| !it.place.is_remote());
         }
+        if let Installer::UvProject(project) = &shell.installer
+            && project.can_keep_links()
+            && !proposed.edits.is_empty()
+        {
+            // The edits give the project these. Told of them again, uv would lock their whole paths.
+            shell.indexes.find_links.clear();
+        }
         let (mut commands, mut left) = (Vec::new(), Vec::new());
         for step in &proposed.steps {
             for action in shell.actions(&exactly(step, proposed)) {
@@ -105,6 +112,8 @@ impl<'a> Installers<'a> {
             }
             _ => {}
         }
+        // With this setting, pip would leave the old release's files beside the new ones.
+        command.env("PIP_IGNORE_INSTALLED", "0");
         // Standard output is the report's.
         Ok(match command.stdin(Stdio::null()).stdout(io::stderr()).status() {
             Ok(status) if status.success() => Ok(()),

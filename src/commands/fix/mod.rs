@@ -1,6 +1,7 @@
 //! `stackcheck fix`.
 
 mod apply;
+mod backup;
 mod dry_run;
 mod guard;
 mod installing;

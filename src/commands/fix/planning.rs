@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use itertools::Itertools;
-
 use super::dry_run::{DryRun, Objection};
 use super::options::Options;
 use super::searching::Search;
@@ -94,15 +92,6 @@ impl Planning<'_> {
             stack.unsynced = dry_run.unsynced()?;
         }
         let mut proposed = self.first_that_holds(&stack, &market, dry_run, trial, &of_machine)?;
-        if self.options.apply && matches!(subject, Subject::Installed(_)) && !market.is_offline() {
-            let replaced = proposed
-                .plan
-                .changes
-                .iter()
-                .filter_map(|it| stack.environment.packages.get(&it.package));
-            proposed.off_index =
-                market.lacking(&replaced.map(|package| package.id()).collect_vec())?;
-        }
         proposed.plan.not_considered.splice(..0, search.gaps(&market));
         Ok(proposed)
     }
@@ -145,7 +134,8 @@ impl Planning<'_> {
                         propose(&outcome, steps, &attempt.shell).with_edits(attempt.edits);
                     let passed_over =
                         rejected.iter().map(|(plan, why)| format!("{plan}, since {why}"));
-                    proposed.plan.not_considered.extend(passed_over);
+                    let effects = dry_run.side_effects(&proposed.plan, &attempt.lock_changes);
+                    proposed.plan.not_considered.extend(passed_over.chain(effects));
                     return Ok(proposed);
                 }
                 Err(objection) => objection,

@@ -9,32 +9,33 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use itertools::{Either, Itertools};
-use serde_json::Value;
 
+use super::backup::{self, Backup};
 use super::reverse_edit::{has_secret, replacements};
 use super::subject::Subject;
 use crate::error::{AtPath, Error, Result};
 use crate::findings::{Install, Step};
-use crate::inspect::{Package, PackageId, is_outside_name};
-use crate::lock::{IndexStrategy, LockFile, LockKind, uv};
+use crate::inspect::{PackageId, is_outside_name};
+use crate::lock::{LockFile, LockKind, uv};
 use crate::plan::conda;
-use crate::plan::torch::index_of_build;
 use crate::python::Environment;
 use crate::report::plan::Proposed;
 use crate::report::shell::{Installer, Shell};
-use crate::safe_url::SafeUrl;
-use crate::source::{Source, paths};
-use crate::summaries::{Cache, Place};
+use crate::source::paths;
+use crate::summaries::Cache;
 use crate::words::quote;
 
 /// The script, with a line after which the plan's own steps go.
 const TEMPLATE: &str = include_str!("undo.sh");
 const STEPS_GO_AFTER: &str = "# The steps of the plan:\n";
+/// The folder of the [`Backup`], beside the script.
+const BACKUP: &str = "files";
 
 /// A folder that only its owner can read, with the script and the copies that it needs.
 #[derive(Debug)]
 pub struct Undo {
     pub script: PathBuf,
+    pub backup: Backup,
     /// The lines that take the locks and put the files back.
     file_steps: Vec<String>,
 }
@@ -46,10 +47,10 @@ impl Undo {
         let now = format!("{}-", humantime::format_rfc3339_seconds(SystemTime::now()));
         let mut builder = tempfile::Builder::new();
         builder.prefix(&now).permissions(fs::Permissions::from_mode(0o700));
-        let folder =
+        let unfinished =
             fs::create_dir_all(&store).and_then(|()| builder.tempdir_in(&store)).at(&store)?;
-        let folder = std::path::absolute(folder.keep()).at(&store)?;
         let absolute = |path: &Path| std::path::absolute(path).at(path);
+        let folder = absolute(unfinished.path())?;
 
         // uv looks for its settings from the working folder up.
         let start = subject.file().map_or(".".as_ref(), |(file, _)| file.folder());
@@ -65,8 +66,15 @@ impl Undo {
             write_private(&folder.join(&*name), &contents)?;
             steps.push(once(&format!("restore {} {}", quote(absolute(&file)?), quote(&*name))));
         }
-        let undo = Self { script: folder.join("undo.sh"), file_steps: steps };
+        let backup = match subject {
+            Subject::Installed(stack) => {
+                Backup::save(proposed, stack.world.installed(), &folder.join(BACKUP))?
+            }
+            Subject::Locked(_) => Backup::default(),
+        };
+        let undo = Self { script: folder.join("undo.sh"), backup, file_steps: steps };
         undo.write(proposed, subject)?;
+        let _ = unfinished.keep();
         Ok(undo)
     }
 
@@ -74,14 +82,48 @@ impl Undo {
     pub fn write(&self, proposed: &Proposed, subject: &Subject) -> Result<()> {
         let mut commands = Vec::from_iter(relock(proposed, subject)?);
         if let Subject::Installed(stack) = subject {
-            let shell = shell_for_packages(proposed);
-            let steps = steps_back(proposed, stack.world.installed());
-            commands.extend(steps.iter().map(|step| command_of(step, &shell)));
+            commands.extend(self.package_commands(proposed, stack.world.installed()));
         }
         let commands = commands.iter().map(|command| once(command));
         let steps = self.file_steps.iter().cloned().chain(commands).join("\n");
         let script = TEMPLATE.replace(STEPS_GO_AFTER, &format!("{STEPS_GO_AFTER}{steps}\n"));
         write_private(&self.script, script.as_bytes())
+    }
+
+    /// What is new goes first, since removing it may delete files that the old packages share.
+    fn package_commands(&self, proposed: &Proposed, before: &Environment) -> Vec<String> {
+        let (of_conda, conda_names) = conda_steps(proposed, before);
+        let changed = proposed.plan.changes.iter().filter(|it| it.from != it.to);
+        let names = changed.map(|it| &it.package).chain(&self.backup.packages).unique();
+        let (unsaved, removed): (Vec<_>, Vec<_>) =
+            names.filter(|name| !conda_names.contains(name)).partition_map(|name| {
+                match before.packages.get(name).filter(|_| !self.backup.packages.contains(name)) {
+                    Some(package) => Either::Left(package.id().pin()),
+                    None => Either::Right(name.clone()),
+                }
+            });
+
+        // A project's files are back as they were by then, so only its environment is left to change.
+        let own = &proposed.shell;
+        let is_pip = matches!(own.installer, Installer::Pip) && own.pixi_project().is_none();
+        let installer = if is_pip { Installer::Pip } else { Installer::Uv };
+        let mut plain = own.clone();
+        (plain.installer, plain.conda) = (installer, None);
+        let spell = |shell: &Shell, step: Step| shell.commands(&step).join(" && ");
+        let mut commands = Vec::new();
+        if !removed.is_empty() {
+            commands.push(spell(&plain, Step::Uninstall { packages: removed }));
+        }
+        commands.extend(of_conda.into_iter().map(|step| spell(own, step)));
+        if self.backup.bytes > 0 {
+            commands
+                .extend([format!("put_back {BACKUP}"), format!(r#"rm -rf -- "$here/{BACKUP}""#)]);
+        }
+        if !unsaved.is_empty() {
+            let install = Install { packages: unsaved, reinstall: true, ..Install::default() };
+            commands.push(spell(&plain, Step::Install(install)));
+        }
+        commands
     }
 
     /// The error for a plan that stopped half way.
@@ -103,16 +145,6 @@ fn once(command: &str) -> String {
     format!("if is_pending; then\n    {command}\n    mark_done\nfi")
 }
 
-/// A build such as `2.9.1+cu126` may have come from a mirror that the installer is set up with. So
-/// PyTorch's own index is only asked if the install fails without it.
-fn command_of(step: &Step, shell: &Shell) -> String {
-    let mut attempts = vec![step.clone()];
-    if let Step::Install(install) = step {
-        attempts.insert(0, Step::Install(Install { index_url: None, ..install.clone() }));
-    }
-    attempts.iter().dedup().map(|step| shell.commands(step).join(" && ")).join(" || ")
-}
-
 /// What the script will not be able to do by itself.
 pub fn caveats(proposed: &Proposed, subject: &Subject) -> Vec<String> {
     let uncopied = rewritten_files(proposed, subject).filter(|(_, contents)| has_secret(contents));
@@ -121,31 +153,13 @@ pub fn caveats(proposed: &Proposed, subject: &Subject) -> Vec<String> {
             format!("{} holds credentials, so the undo script keeps no copy of it", file.display())
         })
         .collect_vec();
-    let Subject::Installed(stack) = subject else { return caveats };
-    let old = proposed
-        .plan
-        .changes
-        .iter()
-        .filter_map(|it| stack.world.installed().packages.get(&it.package));
-    caveats.extend(old.filter_map(|package| match direct_url(package).map(Place::of_url) {
-        None if proposed.off_index.contains(&package.name) => Some(format!(
-            "no index has {}, so the undo script may not be able to put it back",
-            package.id()
-        )),
-        Some(Ok(Place::File(file))) if !file.exists() => {
-            Some(format!("{} cannot be put back, since {} is gone", package.id(), file.display()))
-        }
-        Some(Ok(Place::Url(url))) if url.has_secrets() => Some(format!(
-            "{} came from a signed URL, which the undo script does not keep",
-            package.id()
-        )),
-        _ => None,
-    }));
-    let mut urls = proposed.shell.indexes.repositories().filter_map(|it| it.place.to_url());
-    if urls.any(|url| url.has_secrets()) {
-        caveats.push(
-            "the undo script holds no credentials, so it will need the index's in ~/.netrc".into(),
-        );
+    if let Subject::Installed(stack) = subject {
+        caveats.extend(backup::unlisted(proposed, stack.world.installed()).map(|package| {
+            format!(
+                "{} does not list its files, so undo will need an index that has it",
+                package.id()
+            )
+        }));
     }
     caveats
 }
@@ -183,79 +197,31 @@ fn relock(proposed: &Proposed, subject: &Subject) -> Result<Option<String>> {
     ))
 }
 
-/// A project's files are back as they were by then, so only its environment is left to change.
-fn shell_for_packages(proposed: &Proposed) -> Shell {
-    let mut shell = proposed.shell.clone();
-    if let Installer::UvProject(project) = std::mem::take(&mut shell.installer) {
-        let tied = proposed.plan.changes.iter().filter_map(|it| project.tied.get(&it.package));
-        shell.indexes.index.extend(tied.unique_by(|index| &index.place).cloned());
-        // Such an index may have other releases of the packages that did not come from it.
-        shell.indexes.index_strategy =
-            project.tied.keys().next().map(|_| IndexStrategy::UnsafeBestMatch);
-        shell.installer = Installer::Uv;
-        return shell;
-    }
-    proposed.shell.clone()
-}
-
-/// What is new goes first, since removing it may delete files that the old packages share.
-fn steps_back(Proposed { plan, steps, .. }: &Proposed, before: &Environment) -> Vec<Step> {
-    let specs = steps.iter().flat_map(|step| match step {
+/// The steps that put conda's packages back, and the names of those packages.
+fn conda_steps(proposed: &Proposed, before: &Environment) -> (Vec<Step>, Vec<String>) {
+    let specs = proposed.steps.iter().flat_map(|step| match step {
         Step::CondaInstall { packages, .. } | Step::CondaRemove { packages } => &packages[..],
         _ => &[],
     });
-    let named = specs.filter_map(|spec| spec.split(is_outside_name).next()).collect_vec();
-    let (of_conda, changes): (Vec<_>, Vec<_>) = plan
-        .changes
-        .iter()
-        .filter(|it| it.from != it.to && !named.contains(&it.package.as_str()))
-        .partition_map(|it| {
-            before.conda_package(&it.package).map_or(Either::Right(it), Either::Left)
-        });
-    let added =
-        changes.iter().filter(|it| it.from.is_none()).map(|it| it.package.clone()).collect_vec();
-    let old = changes.iter().filter_map(|it| before.packages.get(&it.package)).collect_vec();
-    let restore = Install {
-        packages: old.iter().map(|package| as_installed(package)).collect(),
-        index_url: old.iter().find_map(|package| index_of_build(&package.version)),
-        reinstall: true,
-        ..Install::default()
-    };
-    let (mut known, new): (Vec<_>, Vec<_>) = named.into_iter().partition_map(|name| {
-        let package = before.conda.iter().find(|it| it.name == name);
-        package.map_or_else(|| Either::Right(name.to_owned()), Either::Left)
+    let named = specs.filter_map(|spec| spec.split(is_outside_name).next());
+    let mut names = named.map(str::to_owned).collect_vec();
+    let (mut known, new): (Vec<_>, Vec<_>) = names.iter().partition_map(|name| {
+        let package = before.conda.iter().find(|it| it.name == *name);
+        package.map_or_else(|| Either::Right(name.clone()), Either::Left)
     });
-    known.extend(of_conda);
-    let of_conda = Step::CondaInstall {
+    for change in proposed.plan.changes.iter().filter(|it| it.from != it.to) {
+        if let Some(package) = before.conda_package(&change.package) {
+            known.push(package);
+            names.push(change.package.clone());
+        }
+    }
+    let install = Step::CondaInstall {
         packages: known.iter().map(|package| conda::exactly(package)).unique().collect(),
         reinstall: false,
         channels: conda::channels(known.iter().copied()),
     };
-    let steps = [
-        (!added.is_empty()).then_some(Step::Uninstall { packages: added }),
-        (!new.is_empty()).then_some(Step::CondaRemove { packages: new }),
-        (!known.is_empty()).then_some(of_conda),
-        (!old.is_empty()).then_some(Step::Install(restore)),
-    ];
-    steps.into_iter().flatten().collect()
-}
-
-fn as_installed(package: &Package) -> String {
-    direct_url(package)
-        .map_or_else(|| package.id().pin(), |url| format!("{} @ {url}", package.name))
-}
-
-/// A package that was installed from a URL or a file says so in `direct_url.json` (PEP 610).
-fn direct_url(package: &Package) -> Option<SafeUrl> {
-    let record = Source::Live.read(package.metadata.with_file_name("direct_url.json")).ok()?;
-    let record: Value = serde_json::from_slice(&record).ok()?;
-    let (url, vcs) = (record["url"].as_str()?, &record["vcs_info"]);
-    let folder =
-        record["subdirectory"].as_str().map(|it| format!("#subdirectory={it}")).unwrap_or_default();
-    match vcs["vcs"].as_str().zip(vcs["commit_id"].as_str()) {
-        Some((system, commit)) => format!("{system}+{url}@{commit}{folder}").parse().ok(),
-        None => format!("{url}{folder}").parse().ok(),
-    }
+    let remove = (!new.is_empty()).then_some(Step::CondaRemove { packages: new });
+    (remove.into_iter().chain((!known.is_empty()).then_some(install)).collect(), names)
 }
 
 fn write_private(path: &Path, contents: &[u8]) -> Result<()> {

@@ -1,10 +1,9 @@
 #!/bin/bash
 # Undoes one plan of `stackcheck fix --apply`. It may be run again: each step is taken only once.
-set -eu
+set -euo pipefail
 export LC_ALL=C
 here=$(dirname "$(realpath "$0")")
 step=0
-status=0
 
 # Waits for any other run that is changing this folder.
 lock() {
@@ -45,8 +44,9 @@ revert() {
         if [[ $rest == "$text" || $rest == *"$1"* ]]; then
             printf '%s has been edited where the plan changed it, so it is left as it is.\n' "$file" >&2
             printf 'The plan had put %q for %q.\n' "$1" "$2" >&2
-            status=1
-            return
+            echo 'Change that back, then run this script again for the remaining steps.' >&2
+            mark_done
+            exit 1
         fi
         text=${text/"$1"/"$2"}
         shift 2
@@ -61,6 +61,10 @@ restore() {
     replace "$1" <"$here/$2"
 }
 
-# The steps of the plan:
+# put_back FOLDER
+# Copies each file in a folder beside this script to the path that it has inside that folder.
+put_back() {
+    (cd "$here/$1" && find . ! -type d -print0 | tar -c -f - --null -T -) | tar -x -p -f - -C /
+}
 
-exit "$status"
+# The steps of the plan:

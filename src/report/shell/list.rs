@@ -84,17 +84,13 @@ impl List {
 
     /// The file is shared, so it gets no credentials, and its paths start from its own folder.
     fn index_lines(&self, install: &Install, indexes: &Indexes) -> Vec<String> {
-        let folder = std::path::absolute(paths::folder_or_dot(&self.file.path)).unwrap_or_default();
         let own =
             install.index_url.iter().map(|url| ("--extra-index-url", Place::Url(url.clone())));
         let given = indexes.repositories().map(|it| {
             (if it.is_flat() { "--find-links" } else { "--extra-index-url" }, it.place.clone())
         });
-        let lines = own.chain(given).map(|(option, place)| match &place {
-            Place::File(path) if let Ok(inside) = path.strip_prefix(&folder) => {
-                format!("{option} {}", quote(Path::new(".").join(inside)))
-            }
-            _ => format!("{option} {}", quote(place.to_string())),
+        let lines = own.chain(given).map(|(option, place)| {
+            format!("{option} {}", quote(place.as_written_in(&self.file.path)))
         });
         lines.filter(|line| !self.file.text().lines().any(|old| old.trim() == line)).collect()
     }

@@ -21,6 +21,8 @@ pub struct Project {
     /// The only index from which a package may come, by the package's name.
     pub tied: BTreeMap<String, Repository>,
     pub stage: Stage,
+    /// The editable installs, other than its members, which a sync must not replace.
+    pub(super) editable: Vec<String>,
     /// A marker for new lines, where their releases do not suit each Python that it supports.
     pub only_where: Option<String>,
     /// The line that brought each package, directly or not.
@@ -59,7 +61,9 @@ impl Project {
         packages: &Packages,
         markers: &Markers,
     ) -> Self {
+        let editable = packages.iter().filter(|it| it.is_editable()).map(|it| it.name.clone());
         let mut project = Self {
+            editable: editable.filter(|name| !workspace.member_names().contains(name)).collect(),
             pins: workspace.pins_for(&selection).applying(markers),
             tied: workspace.tied_indexes(markers, &selection),
             workspace,

@@ -31,11 +31,15 @@ impl Project {
         let mut actions = lists
             .map(|(list, lines)| self.add(&list, &lines, std::mem::take(&mut new_indexes), shell))
             .collect_vec();
+        if !actions.is_empty() && self.can_keep_links() {
+            actions.extend(self.add_links(&indexes));
+        }
 
         let selection = uv::SyncSelection {
             parts: &self.selection,
             has_members: self.workspace.has_members(),
             has_groups: self.workspace.has_groups(),
+            left_alone: &self.editable,
         };
         let sync =
             |prefix: Option<&Path>| self.for_uv(shell).sync(prefix, &selection, install, &indexes);
@@ -100,6 +104,29 @@ impl Project {
             kind: ChangeKind::AddIndex(url.to_string()),
         });
         Action::Edit { command, changes: requirements.chain(indexes).collect() }
+    }
+
+    /// Beside a `uv.toml`, uv takes no notice of `find-links` in a `pyproject.toml`.
+    pub fn can_keep_links(&self) -> bool {
+        !self.workspace.root().join("uv.toml").exists()
+    }
+
+    /// Without them, the next `uv sync` would not find the new releases. No command of uv's adds one.
+    fn add_links(&self, indexes: &Indexes) -> Vec<Action> {
+        let root = &self.workspace.members[0].path;
+        let known = self.workspace.find_links();
+        let places = indexes.find_links.iter().map(|it| &it.place);
+        let add = |place: &Place| {
+            let place = place.as_written_in(root);
+            let command = format!(
+                "# in {}, add {} to find-links under [tool.uv]",
+                quote(root),
+                quote(&place)
+            );
+            let change = FileChange { path: root.clone(), kind: ChangeKind::AddLinks(place) };
+            Action::Edit { command, changes: vec![change] }
+        };
+        places.filter(|place| !known.iter().any(|it| it.is_same_as(place))).map(add).collect()
     }
 
     /// Those that the project does not have yet. It is shared, so it gets no credentials.
