@@ -22,7 +22,7 @@ def bytes_of_previews(command: list[object], cache: Path) -> Counter[str]:
     words = ["env", f"STACKCHECK_CACHE_DIR={cache}", *map(str, command), "-vv"]
     trace = subprocess.run(words, capture_output=True, text=True).stderr
     totals: Counter[str] = Counter()
-    for url, size in re.findall(r'^range url=(\S+) bytes=(\d+)', trace, re.MULTILINE):
+    for url, size in re.findall(r"^range url=(\S+) bytes=(\d+)", trace, re.MULTILINE):
         totals[url] += int(size)
     return totals
 

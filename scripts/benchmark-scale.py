@@ -94,6 +94,15 @@ def fix(folder: Path, count: int, is_broken: bool) -> Arguments:
     return ["fix", pins, "--python", "3.11", "--offline", "--find-links", folder]
 
 
+def project(folder: Path, count: int, is_broken: bool) -> Arguments:
+    """One package, and ten times `count` dependencies that are for another system."""
+    wheel(folder, 0, 1, is_broken)
+    others = "".join(f"\"q{n}>=1; os_name == 'nt'\",\n" for n in range(10 * count))
+    text = f'[project]\nname = "app"\nversion = "1"\ndependencies = [\n{others}"p0"]\n'
+    (folder / "pyproject.toml").write_text(text)
+    return ["lock", folder, "--python", "3.11", "--offline", "--find-links", folder]
+
+
 def program(folder: Path, count: int, is_broken: bool) -> Arguments:
     main = compiled('void *dlopen(); int main() { dlopen("libapp-cuda.so", 2); }')
     plug_ins = {f"lib/app/libapp-cuda-{n}.so": library(n, is_broken) for n in range(count)}
@@ -140,7 +149,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stackcheck", type=Path, default=built)
     stackcheck, status = parser.parse_args().stackcheck.resolve(), 0
-    for build in (env, lock, fix, program, image):
+    for build in (env, lock, fix, project, program, image):
         for is_broken in (False, True):
             few, many = (seconds(stackcheck, build, count, is_broken) for count in SIZES)
             is_met, state = many <= MOST_GROWTH * few, "broken" if is_broken else "sound"
