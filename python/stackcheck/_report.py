@@ -57,6 +57,8 @@ class Plan:
     """The errors that they leave."""
     conflicts: list[dict[str, Any]]
     download_bytes: int
+    edits: list[dict[str, str]] = field(default_factory=list)
+    """Each file that they change, with its `path` and the `diff`."""
 
 
 class Report:
@@ -110,5 +112,5 @@ def _finding(entry: dict[str, Any]) -> Finding:
 
 def _plan(entry: dict[str, Any]) -> Plan:
     changes = [Change(it["package"], it["from"], it["to"], it["why"]) for it in entry["changes"]]
-    plain = ("commands", "verified", "remaining", "conflicts", "download_bytes")
+    plain = ("commands", "verified", "remaining", "conflicts", "download_bytes", "edits")
     return Plan(changes=changes, **{name: entry[name] for name in plain})

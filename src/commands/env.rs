@@ -244,13 +244,19 @@ pub fn open(inspector: &Inspector, path: Option<&Path>) -> Result<World> {
 }
 
 pub fn check(world: &World, job: &Job, shell: &Shell) -> Result<Report> {
+    let report = examine_installed(world, job)?.0;
+    Ok(report.finish_for(job.audience, &shell.clone().judged_with(job.words())))
+}
+
+/// As [`examine`], for an environment that is meant to have packages.
+pub fn examine_installed(world: &World, job: &Job) -> Result<(Report, Survey)> {
     let (mut report, survey) = examine(world, job)?;
     let is_named = !report.entry_modules.is_empty() || job.import.is_some_and(|it| !it.is_empty());
     let is_broken = report.findings.iter().any(|it| it.code == Code::BrokenInterpreter);
     if survey.environment.is_empty() && !is_named && !is_broken {
         report.add(nothing_installed());
     }
-    Ok(report.finish_for(job.audience, &shell.clone().judged_with(job.words())))
+    Ok((report, survey))
 }
 
 fn nothing_installed() -> Finding {

@@ -60,6 +60,9 @@ impl InstalledStack {
 
     /// Says which project it was taken to belong to, and what of that it does not cover.
     pub fn describe(&self, report: &mut Report) {
+        if let Some(error) = &self.unread_project {
+            report.skip(Check::OtherFiles, error.to_string());
+        }
         let Some(project) = &self.project else { return };
         report.scope = Some(Scope {
             python: self.world.installed().installation.version.map(|it| it.to_string()),

@@ -105,7 +105,8 @@ impl LockFile {
 /// The working folder if it has a file that says what to install, or else the project that holds it.
 pub fn nearest_project(system: &System) -> Option<&Path> {
     let (source, here) = (&system.source, system.working_dir.as_path());
-    if USUAL_NAMES.iter().any(|name| source.is_file(here.join(name))) {
+    let mut names = USUAL_NAMES.into_iter().chain(FOREIGN_LOCKS.map(|it| it.0));
+    if names.any(|name| source.is_file(here.join(name))) {
         return Some(here);
     }
     let mut in_repository =

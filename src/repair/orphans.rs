@@ -39,10 +39,15 @@ impl Stack<'_> {
             let unneeded = (goes && !is_declared).then_some(Reason::Orphaned);
             sharer.map(|name| Reason::SharesFilesWith(name.to_string())).or(unneeded)
         };
+        // No installer removes a package that a virtual environment has from its base.
+        let installation = &self.environment.installation;
+        let is_own = |it: &&Arc<Package>| {
+            !installation.is_virtual || it.site.starts_with(&installation.prefix)
+        };
         let free = orphans
             .iter()
             .filter(|name| self.hold_on(name).is_none())
-            .filter_map(|name| packages.get(name));
+            .filter_map(|name| packages.get(name).filter(is_own));
         free.filter_map(|package| Some((package.id(), fate(package)?))).collect()
     }
 

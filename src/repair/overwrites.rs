@@ -8,6 +8,7 @@ use itertools::Itertools;
 use super::resolution::Resolution;
 use super::stack::Stack;
 use crate::inspect::{Package, PackageId, recorded_files};
+use crate::python::install_site;
 
 #[derive(Debug)]
 pub struct Overwrite {
@@ -27,9 +28,9 @@ impl Resolution {
             let record = source.read(package.metadata.with_file_name("RECORD")).unwrap_or_default();
             recorded_files(&package.site, &record).into_iter().map(|file| file.path)
         };
-        let sites = packages.iter().map(|package| &package.site).unique().collect_vec();
+        let site = install_site(stack.world.base(), &stack.environment.installation);
         let mut found = HashMap::new();
-        for (arrival, site) in self.arrivals.iter().cartesian_product(sites) {
+        for (arrival, site) in self.arrivals.iter().cartesian_product(&site) {
             for (path, facts) in &arrival.summary.files {
                 let file = site.join(path);
                 let Ok(old) = source.metadata(&file) else { continue };

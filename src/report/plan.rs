@@ -1,6 +1,6 @@
 //! Makes the plan of a report from what the search found.
 
-use std::path::PathBuf;
+use std::sync::Arc;
 
 use itertools::Itertools;
 
@@ -11,7 +11,7 @@ use crate::checks::Problem;
 use crate::findings::{
     FileEdit, Finding, Fix, PackageChange, Plan, Remaining, Report, Severity, Step,
 };
-use crate::inspect::PackageId;
+use crate::inspect::{PackageId, Summary};
 use crate::plan;
 use crate::repair::{Outcome, Overwrite, Reason, Resolution, Stack, Trial};
 use crate::source::{Edit, paths};
@@ -30,8 +30,9 @@ pub struct Proposed {
     pub unbuilt: Vec<String>,
     /// The releases whose wheels are not on this machine.
     pub downloads: Vec<String>,
-    /// The files of other packages that the new ones replace.
-    pub overwritten: Vec<PathBuf>,
+    /// The wheels that take another release's place, or are new.
+    pub arrivals: Vec<Arc<Summary>>,
+    pub overwrites: Vec<Overwrite>,
     /// Why the steps may not be applied.
     pub refusal: Option<String>,
 }
@@ -113,9 +114,16 @@ impl Proposed {
             edits: Vec::new(),
             unbuilt: unbuilt.clone(),
             downloads: remote.map(|it| it.id.to_string()).collect(),
-            overwritten: overwrites.into_iter().map(|it| it.file).collect(),
+            arrivals: arrivals.iter().map(|it| Arc::clone(&it.summary)).collect(),
+            overwrites,
             refusal: None,
         }
+    }
+
+    /// The packages that it adds, removes or replaces. Another build may have the same version.
+    pub fn changed_packages(&self) -> impl Iterator<Item = &String> {
+        let moved = self.plan.changes.iter().filter(|it| it.from != it.to).map(|it| &it.package);
+        moved.chain(self.arrivals.iter().map(|it| &it.name)).chain(&self.unbuilt).unique()
     }
 
     pub fn with_edits(mut self, edits: Vec<Edit>) -> Self {

@@ -61,6 +61,7 @@ fn a_step_that_fails_or_is_interrupted_prints_the_way_back() {
 fn a_python_that_the_system_manages_is_left_alone() {
     let Some(user) = User::of(Vec::new()) else { return };
     user.run("mkdir -p os/bin os/lib/python3.11/site-packages; cp /bin/true os/bin/python3.11; touch os/lib/python3.11/os.py").unwrap();
+    user.write("os/lib/python3.11/site-packages/a-1.dist-info/METADATA", "Name: a\nVersion: 1\n");
     assert_eq!(user.stackcheck("fix os --no-host --apply --yes").run().status, 0);
     user.project.0.write("os/lib/python3.11/EXTERNALLY-MANAGED", "");
     assert_mentions(

@@ -1,6 +1,7 @@
 //! A file is resolved as the user's own installer would, by a uv that is new enough.
 
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use serde_json::Value;
 
@@ -79,8 +80,7 @@ fn the_torch_backend_auto_suits_the_target() {
     let Some(user) = User::of(kernels()) else { return };
     let proxy = Server::start(|_, _| Reply::status(403));
     user.write("requirements.txt", "torch\n");
-    let index_asked = |arguments: &str| {
-        let mut command = user.stackcheck(arguments);
+    let asked_by = |mut command: Command| {
         command.envs([
             ("HTTPS_PROXY", &*format!("http://{}", proxy.address)),
             ("UV_HTTP_RETRIES", "0"),
@@ -95,7 +95,11 @@ fn the_torch_backend_auto_suits_the_target() {
             .unwrap()
             .to_owned()
     };
+    let index_asked = |arguments| asked_by(user.stackcheck(arguments));
     assert_eq!(index_asked("lock --torch-backend cpu"), "cpu");
+    let mut with_variable = user.stackcheck("lock --driver 470.256.02");
+    with_variable.env("UV_TORCH_BACKEND", "auto");
+    assert_eq!(asked_by(with_variable), "cu118");
     assert_eq!(index_asked("lock --torch-backend auto --driver 470.256.02"), "cu118");
     assert!(index_asked("lock --torch-backend auto --gpu h100").starts_with("cu13"));
     user.configure_uv("[pip]\ntorch-backend = 'auto'");
@@ -227,4 +231,16 @@ fn a_file_that_only_pip_can_read_is_checked() {
         let report = user.stackcheck("lock pins.txt").report();
         assert_eq!(report.only("error", "abi-mismatch")["package"], "kernels");
     }
+}
+
+#[test]
+fn a_torch_backend_is_given_to_uv_even_where_pip_installs() {
+    let Some(user) = User::of(kernels()).filter(|it| it.having_pip("torch==2.10.0 kernels==1.0"))
+    else {
+        return;
+    };
+    let command =
+        |options: &str| user.plan(&format!("env --keep torch {options}"))["commands"][0].take();
+    assert_mentions(command(""), &["-m pip install"]);
+    assert_mentions(command("--torch-backend cu128"), &["uv pip install", "--torch-backend cu128"]);
 }

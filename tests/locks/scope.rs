@@ -170,3 +170,35 @@ fn uvs_settings_hide_no_package() {
         Err(_) => assert_mentions(report.skipped("requirements").unwrap(), &["kernels"]),
     }
 }
+
+#[test]
+fn a_project_that_cannot_be_read_is_never_passed_over() {
+    let Some(user) = User::of(kernels()) else { return };
+    user.write_project("pdm", "dependencies = ['torch']");
+    user.write("pdm/pdm.lock", "");
+    user.write("pipenv/Pipfile.lock", "{}");
+    user.write("typo/pyproject.toml", "[project\n");
+    for (folder, file) in [("pdm", "pdm.lock"), ("pipenv", "Pipfile.lock"), ("typo", "pyproject")] {
+        let mut fix = user.stackcheck("fix --no-host");
+        assert_mentions(refusal(fix.current_dir(user.project.0.path(folder))), &[file]);
+    }
+
+    user.write_project("app", "dependencies = ['torch==2.10.0', 'kernels==1.0']");
+    user.run("uv sync -q --project app").unwrap();
+    let other_files = || {
+        let report = user.stackcheck("env app --no-host").report();
+        report.skipped("other-files").map(|it| it.to_string())
+    };
+    assert_eq!(other_files(), None);
+    user.run("echo '<<<<<<< HEAD' >> app/uv.lock").unwrap();
+    assert_mentions(other_files().unwrap(), &["uv.lock"]);
+    assert_mentions(refusal(&mut user.stackcheck("fix app --no-host --apply --yes")), &["uv.lock"]);
+}
+
+#[test]
+fn fix_does_not_pass_an_empty_environment() {
+    let Some(user) = User::of(kernels()).map(|it| it.having("torch==2.10.0")) else { return };
+    user.stackcheck("fix env --no-host").report().assert_clean();
+    user.run("uv pip uninstall -q --python env torch").unwrap();
+    user.stackcheck("fix env --no-host").report().only("error", "nothing-checked");
+}

@@ -1,6 +1,8 @@
 //! `lock`, `fix` and `env --with`, against indexes that behave as the real services do.
 
 use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::index::{NEW, OLD, Upload, User, commands, extension, kernels, moves, torch};
 use crate::project::{Wheel, refusal};
@@ -211,4 +213,22 @@ fn pip_goes_on_without_a_dead_index_and_so_does_a_plan_for_it() {
     assert_mentions(&plan["not_considered"], &[&dead]);
     assert_mentions(commands(&plan)[0], &["pip install kernels==2.0"]);
     assert!(user.works("env", "kernels"));
+}
+
+#[test]
+fn a_lock_without_hashes_costs_no_download_for_another_platform() {
+    let Some(user) = User::of(Vec::new()) else { return };
+    let own = common("1.0");
+    let mut other = own.clone();
+    other.1.file_name = "common-1.0-py3-none-win_amd64.whl".into();
+    let sent = Arc::new(AtomicUsize::new(0));
+    let size = own.1.bytes.len();
+    let server = Service::PYTORCH.serve(vec![own, other], Arc::clone(&sent));
+    let index = format!("[[tool.uv.index]]\nurl = '{}'", Service::PYTORCH.url(&server));
+    user.write_project(".", &format!("dependencies = ['common']\n{index}"));
+    user.run("uv lock -q; uv cache clean -q").unwrap();
+    assert_mentions(user.read("uv.lock"), &["win_amd64"]);
+    sent.store(0, Ordering::Relaxed);
+    user.stackcheck("lock").report().assert_clean();
+    assert_eq!(sent.load(Ordering::Relaxed), size);
 }

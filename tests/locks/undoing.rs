@@ -1,7 +1,7 @@
 //! Undo gives back the very files that were installed, whatever an index has by then.
 
 use crate::index::{BROKEN, NEW, OLD, User, extension, kernels};
-use crate::project::Wheel;
+use crate::project::{Wheel, refusal};
 use crate::service::Service;
 use crate::support::assert_mentions;
 
@@ -26,7 +26,7 @@ fn a_build_of_the_users_own_comes_back_without_any_index() {
     let script = plan["applied"]["undo"].as_str().unwrap();
     user.run(&format!("UV_OVERRIDE=$PWD/overrides.txt bash '{script}'")).unwrap();
     assert_eq!(files(&user, "env"), before);
-    assert!(!std::path::Path::new(script).with_file_name("files").exists());
+    assert!(!std::path::Path::new(script).with_file_name("old").exists());
 }
 
 #[test]
@@ -80,8 +80,12 @@ fn pip_replaces_a_release_even_if_it_is_set_to_ignore_what_is_installed() {
 
 #[test]
 fn it_stops_at_a_line_that_was_edited_and_goes_on_when_run_again() {
-    let Some(user) = User::of(kernels()) else { return };
-    user.write_project(".", "dependencies = ['torch==2.10.0', 'kernels==1.0']");
+    let more = vec![
+        ("2025-12-01", extension("more", "1.0", OLD, "")),
+        ("2026-02-01", extension("more", "2.0", NEW, "")),
+    ];
+    let Some(user) = User::of([kernels(), more].concat()) else { return };
+    user.write_project(".", "dependencies = ['more==1.0', 'torch==2.10.0', 'kernels==1.0']");
     user.run("uv sync -q").unwrap();
     let before = user.read("pyproject.toml");
     let plan = user.plan(". --keep torch --apply --yes");
@@ -89,8 +93,91 @@ fn it_stops_at_a_line_that_was_edited_and_goes_on_when_run_again() {
     assert_mentions(user.undo(&plan).unwrap_err().stderr, &["run this script again"]);
     assert!(user.works(".venv", "kernels"));
 
-    user.write("pyproject.toml", before);
+    user.run(r#"sed -i "s/\"kernels\"/'kernels==1.0'/" pyproject.toml"#).unwrap();
     user.undo(&plan).unwrap();
-    assert_eq!(user.freeze(".venv"), BROKEN);
+    assert_eq!(user.read("pyproject.toml"), before);
+    assert_eq!(user.freeze(".venv"), "kernels==1.0 more==1.0 torch==2.10.0");
     user.run("uv lock -q --check").unwrap();
+}
+
+#[test]
+fn it_clears_what_an_installer_left_half_written() {
+    let files_of_new: [(&str, &[u8]); 2] = [("extra/__init__.py", b""), ("extra/deep/a.py", b"")];
+    let uploads = vec![
+        ("2025-01-01", Wheel::new("extra", "1.0", "", &files_of_new)),
+        ("2025-12-01", extension("kernels", "1.0", OLD, "")),
+        ("2026-02-01", extension("kernels", "2.0", NEW, "Requires-Dist: extra")),
+    ];
+    let Some(user) = User::of(uploads).map(|it| it.having(BROKEN)) else { return };
+    let before = files(&user, "env");
+    let failing = r#"#!/bin/sh
+        uv "$@" || exit
+        case "$*" in *--dry-run*) ;; "pip install"*) rm -r env/lib/*/*/[ek]*-info/[MR]*; exit 1 ;; esac"#;
+    user.write("failing-uv", failing);
+    user.run("chmod +x failing-uv").unwrap();
+    let mut fix = user.stackcheck("fix env --no-host --keep torch --apply --yes");
+    let message = refusal(fix.env("UV", user.project.0.path("failing-uv")));
+    user.run(message.split("undo.sh:").last().unwrap()).unwrap();
+    assert_eq!(files(&user, "env"), before);
+    assert!(user.run("env/bin/python -c 'import extra'").is_err());
+}
+
+#[test]
+fn it_changes_nothing_if_a_package_was_replaced_since_or_its_files_are_gone() {
+    let Some(user) = User::of(kernels()).map(|it| it.having(BROKEN)) else { return };
+    let plan = user.plan("env --keep torch --apply --yes");
+    let own = extension("kernels", "3.0+mine", NEW, "");
+    user.write(&own.file_name, &own.bytes);
+    user.run(&format!("uv pip install -q --python env ./{}", own.file_name)).unwrap();
+    let later = files(&user, "env");
+    assert_mentions(user.undo(&plan).unwrap_err().stderr, &["3.0+mine", "after the plan"]);
+    assert_eq!(files(&user, "env"), later);
+
+    user.run("uv pip install -q --python env kernels==2.0").unwrap();
+    user.run("mv home/.cache/stackcheck/undo/*/old .").unwrap();
+    assert_mentions(user.undo(&plan).unwrap_err().stderr, &["old is gone"]);
+    assert!(user.works("env", "kernels"));
+    user.run("mv old home/.cache/stackcheck/undo/*/").unwrap();
+    user.undo(&plan).unwrap();
+    assert_eq!(user.freeze("env"), BROKEN);
+}
+
+#[test]
+fn files_that_were_links_into_uvs_cache_outlast_it() {
+    let Some(user) = User::of(kernels()).map(|it| it.having("torch==2.10.0")) else { return };
+    user.run("uv pip install -q --python env --link-mode symlink kernels==1.0").unwrap();
+    let plan = user.plan("env --keep torch --apply --yes");
+    user.run("uv cache clean -q").unwrap();
+    user.undo(&plan).unwrap();
+    assert_eq!(user.run("find env -xtype l").unwrap(), "");
+    assert_eq!(user.freeze("env"), BROKEN);
+}
+
+#[test]
+fn a_lock_that_has_changed_since_keeps_what_was_added() {
+    let plain = ("2025-01-01", Wheel::new("plain", "1.0", "", &[("plain.py", b"")]));
+    let Some(user) = User::of([kernels(), vec![plain]].concat()) else { return };
+    user.write_project(".", "dependencies = ['torch==2.10.0', 'kernels==1.0']");
+    user.run("uv sync -q").unwrap();
+    let plan = user.plan(". --keep torch --apply --yes");
+    user.run("uv add -q --dev plain").unwrap();
+    user.undo(&plan).unwrap();
+    user.run("uv sync -q --locked").unwrap();
+    assert_eq!(user.freeze(".venv"), "kernels==1.0 plain==1.0 torch==2.10.0");
+}
+
+#[test]
+fn another_build_of_the_same_version_is_taken_back() {
+    let Some(user) = User::of(Vec::new()).map(|it| it.having("torch==2.10.0")) else { return };
+    for (folder, symbol) in [("for-2.9", OLD), ("for-2.10", NEW)] {
+        let wheel = extension("kernels", "1.0", symbol, "");
+        user.write(&format!("{folder}/{}", wheel.file_name), &wheel.bytes);
+    }
+    user.run("uv pip install -q --python env -f for-2.9 kernels").unwrap();
+    let before = files(&user, "env");
+    let plan =
+        user.plan("env --keep torch --find-links for-2.9 --find-links for-2.10 --apply --yes");
+    assert!(user.works("env", "kernels"), "{plan:#}");
+    user.undo(&plan).unwrap();
+    assert_eq!(files(&user, "env"), before);
 }

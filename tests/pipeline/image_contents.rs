@@ -131,6 +131,16 @@ fn a_copy_of_python_needs_its_standard_library() {
 }
 
 #[test]
+fn python_needs_its_elf_interpreter() {
+    let root = root();
+    root.write("usr/lib/python3.11/os.py", "");
+    program(&root, "opt/venv/bin/python", &[]);
+    check(&root, json!({})).assert_clean();
+    program(&root, "opt/venv/bin/python", &["-Wl,-I,/lib/absent.so"]);
+    assert_mentions(check(&root, json!({})).only("error", "broken-interpreter"), &["absent.so"]);
+}
+
+#[test]
 fn the_images_user_must_reach_its_python() {
     let root = root();
     fs::rename(root.path("opt/venv/bin/python"), root.vacant("root/uv/bin/python3.11")).unwrap();

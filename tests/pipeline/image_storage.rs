@@ -298,14 +298,18 @@ fn what_a_killed_run_left_in_the_cache_is_removed() {
 
 #[test]
 fn a_hard_link_gives_the_same_verdict_in_every_kind_of_layer() {
-    for (file, is_zeroed) in [
-        ("kernels/__init__.py", false),
-        ("kernels-1.0.dist-info/METADATA", false),
-        ("kernels/_C.so", false),
-        ("kernels/_C.so", true),
+    for (file, is_zeroed, verdict) in [
+        ("kernels/__init__.py", false, "fail"),
+        ("kernels-1.0.dist-info/METADATA", false, "fail"),
+        ("kernels/_C.so", false, "fail"),
+        ("kernels/_C.so", true, "fail"),
+        ("kernels/__init__.py", false, "pass"),
+        ("kernels/_C.so", false, "pass"),
     ] {
         let (root, path) = (root(), format!("{SITE}/{file}"));
-        root.vacant(format!("{SITE}/kernels/libcudart.so.12"));
+        if verdict == "fail" {
+            root.vacant(format!("{SITE}/kernels/libcudart.so.12"));
+        }
         let bytes = if is_zeroed { vec![0; 4096] } else { fs::read(root.path(&path)).unwrap() };
         let mut tar = tar::Builder::new(Vec::new());
         let mut header = tar::Header::new_gnu();
@@ -321,7 +325,7 @@ fn a_hard_link_gives_the_same_verdict_in_every_kind_of_layer() {
             Layout(&root).index([("v1", Layout(&root).image(&config("amd64", &[]), &layers))]);
             command(&root, "image oci --verify-hashes").report().0
         });
-        assert_eq!(plain["verdict"], "fail", "{file}");
+        assert_eq!(plain["verdict"], verdict, "{file}");
         assert_eq!(plain, compressed, "{file}");
     }
 }

@@ -19,6 +19,7 @@ use crate::report::format::PlanText;
 use crate::report::plan::Proposed;
 use crate::source::{Edit, paths};
 use crate::words::{printable, quote};
+use crate::world::World;
 
 const SIGNALS: [i32; 3] = [SIGINT, SIGTERM, SIGHUP];
 
@@ -68,35 +69,33 @@ pub fn carry_out(
         let size = DecimalBytes(undo.backup.bytes);
         say(format_args!("{size} of old files are kept in {folder}, until you delete it.\n"));
     }
-    for (tool, invocation) in &installers.commands {
-        say(format_args!("$ {}\n", printable(&invocation.to_string())));
-        let outcome =
-            installers.run(*tool, invocation).unwrap_or_else(|error| Err(error.to_string()));
-        if let Err(failure) = interruption.check().map_err(|error| error.to_string()).and(outcome) {
-            return Err(
-                undo.way_back(format_args!("the plan stopped at `{invocation}`: {failure}"))
-            );
-        }
+    let outcome = install(&installers, &interruption);
+
+    // Also after a failure, so that the script knows what the installers got done.
+    let world = subject.current_world().unwrap_or_default();
+    let after = world.as_ref().map(World::installed);
+    if let Some(after) = after {
+        let unlisted = unlisted_changes(&proposed.plan, subject.world().installed(), after);
+        let notes = unlisted.iter().map(|it| format!("the installer also changed {}", it.package));
+        proposed.plan.unverified.extend(notes);
+        proposed.plan.changes.extend(unlisted);
     }
+    let written = undo.write(proposed, subject, after);
+    outcome.and(written).map_err(|error| undo.way_back(error))?;
     drop(interruption);
 
     proposed.plan.applied = Some(Applied { left, undo: Some(paths::text(&undo.script)) });
-    let result = reopen().map_err(|error| unchecked(&proposed.plan, &error))?;
-    if let Subject::Installed(_) = subject {
-        let unlisted = unlisted_changes(
-            &proposed.plan,
-            subject.world().installed(),
-            result.world().installed(),
-        );
-        if !unlisted.is_empty() {
-            proposed.plan.unverified.extend(
-                unlisted.iter().map(|it| format!("the installer also changed {}", it.package)),
-            );
-            proposed.plan.changes.extend(unlisted);
-            undo.write(proposed, subject)?;
-        }
-    }
-    Ok(Some(result))
+    reopen().map(Some).map_err(|error| unchecked(&proposed.plan, &error))
+}
+
+fn install(installers: &Installers, interruption: &Interruption) -> Result<()> {
+    installers.commands.iter().try_for_each(|(tool, invocation)| {
+        say(format_args!("$ {}\n", printable(&invocation.to_string())));
+        let outcome =
+            installers.run(*tool, invocation).unwrap_or_else(|error| Err(error.to_string()));
+        let outcome = interruption.check().map_err(|error| error.to_string()).and(outcome);
+        outcome.map_err(|why| Error::usage(format!("the plan stopped at `{invocation}`: {why}")))
+    })
 }
 
 /// The error for a plan whose result could not be checked.

@@ -27,6 +27,7 @@ pub struct Backup {
 
 impl Backup {
     pub fn save(proposed: &Proposed, environment: &Environment, folder: &Path) -> Result<Self> {
+        fs::create_dir(folder).at(folder)?;
         let mut backup = Self::default();
         for package in replaced(proposed, environment) {
             let Some(files) = files_of(package, environment) else { continue };
@@ -36,7 +37,7 @@ impl Backup {
             })?;
             backup.packages.push(package.name.clone());
         }
-        let overwritten = proposed.overwritten.iter().filter_map(|it| real_path(it));
+        let overwritten = proposed.overwrites.iter().filter_map(|it| real_path(&it.file));
         backup
             .add(&overwritten.collect_vec(), folder, |file, copy| fs::copy(file, copy).map(drop))?;
         Ok(backup)
@@ -50,6 +51,8 @@ impl Backup {
     ) -> Result<()> {
         for file in files {
             let copy = paths::under(folder, file);
+            // uv may have installed it as a link into its own cache, which can be cleaned.
+            let file = &file.read_link().ok().filter(|it| it.is_absolute()).unwrap_or(file.clone());
             let size = match file.symlink_metadata() {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 Ok(metadata) if metadata.is_dir() || copy.symlink_metadata().is_ok() => continue,
@@ -79,14 +82,12 @@ fn replaced<'a>(
     proposed: &'a Proposed,
     environment: &'a Environment,
 ) -> impl Iterator<Item = &'a Package> {
-    let changed = proposed.plan.changes.iter().filter(|it| it.from != it.to).map(|it| &it.package);
-    let names = changed.chain(&proposed.unbuilt).unique();
-    let names = names.filter(|name| environment.conda_package(name).is_none());
+    let names = proposed.changed_packages().filter(|it| environment.conda_package(it).is_none());
     names.filter_map(|name| Some(&**environment.packages.get(name)?))
 }
 
 /// Without those outside its installation, which no installer removes.
-fn files_of(package: &Package, environment: &Environment) -> Option<Vec<PathBuf>> {
+pub fn files_of(package: &Package, environment: &Environment) -> Option<Vec<PathBuf>> {
     let record = fs::read(record_of(package)).ok()?;
     let installation = &environment.installation;
     // The user's own site is `lib/python3.N/site-packages` under a prefix of its own.

@@ -7,10 +7,9 @@ use itertools::Itertools;
 
 use super::subject::Subject;
 use crate::error::{AtPath, Error, Result};
-use crate::inspect::{Inspector, PackageId};
+use crate::inspect::PackageId;
 use crate::python::Environment;
-use crate::source::{System, paths, saving};
-use crate::world::World;
+use crate::source::{paths, saving};
 
 /// Holds the locks until it is dropped.
 #[derive(Debug)]
@@ -55,12 +54,9 @@ impl Guard {
         let mut changed = files
             .find(|(path, bytes)| fs::read(path).ok().as_deref() != Some(bytes))
             .map(|it| it.0);
-        if let Subject::Installed(stack) = subject {
-            let before = stack.world.installed();
-            let now =
-                World::new(&Inspector::new(System::open(None)?), before.installation.clone())?;
-            changed =
-                changed.or((contents(now.installed()) != contents(before)).then(|| stack.prefix()));
+        if let Some(now) = subject.current_world()? {
+            let is_same = contents(now.installed()) == contents(subject.world().installed());
+            changed = changed.or((!is_same).then(|| subject.path()));
         }
         changed.map_or(Ok(()), |path| {
             Err(Error::invalid(

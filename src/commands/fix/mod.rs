@@ -12,6 +12,7 @@ mod run;
 mod searching;
 mod subject;
 mod undo;
+mod undo_packages;
 
 pub use self::options::Options;
 pub use self::run::run;

@@ -3,10 +3,19 @@
 //! They still apply after other parts of the file have changed. Unlike a copy of the file, they do
 //! not hold the credentials that its other lines may have.
 
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
 use crate::safe_url::redact;
 use crate::source::Edit;
+
+/// The query by which uv names a part of a Git repository. It is the only one that cannot be a token.
+static GIT_QUERY: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"\?(?:(?:rev|tag|branch|subdirectory|lfs)=[^&#"\s]*&?)+(?<end>[#"])"#)
+        .expect("the pattern is valid")
+});
 
 /// Replaces the one occurrence of `edited` with `original`.
 #[derive(Debug, PartialEq, Eq)]
@@ -53,12 +62,20 @@ fn words(text: &[u8]) -> Vec<&[u8]> {
 
 pub fn has_secret(text: &[u8]) -> bool {
     let text = String::from_utf8_lossy(text);
+    let text = GIT_QUERY.replace_all(&text, "$end");
     redact(&text) != text
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_git_revision_is_no_secret() {
+        let source = |url: &str| has_secret(format!(r#"{{ git = "https://{url}" }}"#).as_bytes());
+        assert!(!source("host/a?subdirectory=b&tag=v1#0f3") && !source("host/a?rev=0f3"));
+        assert!(source("host/a?tag=v1&token=hush#0f3") && source("hush@host/a?tag=v1#0f3"));
+    }
 
     #[test]
     fn they_restore_any_edit_and_keep_clear_of_secrets() {

@@ -9,6 +9,7 @@ use crate::commands::target::DescribedMachine;
 use crate::error::{Error, Result};
 use crate::findings::{Finding, Plan, Report, Section, Severity};
 use crate::lock::Indexes;
+use crate::report::shell::Installer;
 use crate::words::some;
 
 /// What stays the same, whichever subject is planned for.
@@ -68,6 +69,10 @@ impl Run<'_> {
             let (mut report, survey) = subject.check(job)?;
             let mut shell = subject.shell();
             shell.indexes = indexes.clone();
+            // pip has no such option, and uv can install into any environment.
+            if indexes.torch_backend.is_some() && matches!(shell.installer, Installer::Pip) {
+                shell.installer = Installer::Uv;
+            }
             let planning = Planning {
                 subject,
                 options,
@@ -94,12 +99,6 @@ impl Run<'_> {
                     .plan
                     .not_considered
                     .push("the warnings; `--fail-on warning` mends those too".into());
-            }
-            if let Subject::Installed(stack) = subject {
-                proposed
-                    .plan
-                    .not_considered
-                    .extend(stack.unread_project.iter().map(Error::to_string));
             }
             Ok(Report { plan: Some(proposed.plan), ..report })
         })

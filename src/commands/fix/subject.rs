@@ -75,6 +75,13 @@ impl Subject {
         }
     }
 
+    /// Its environment as it is now, if it has one.
+    pub fn current_world(&self) -> Result<Option<World>> {
+        let Self::Installed(stack) = self else { return Ok(None) };
+        let installation = stack.world.installed().installation.clone();
+        World::new(&Inspector::new(System::open(None)?), installation).map(Some)
+    }
+
     pub fn world(&self) -> &World {
         match self {
             Self::Installed(stack) => &stack.world,
@@ -118,7 +125,7 @@ impl Subject {
     pub fn check(&self, job: &Job) -> Result<(Report, Survey)> {
         let (report, survey) = match self {
             Self::Installed(stack) => {
-                let (mut report, survey) = env::examine(&stack.world, job)?;
+                let (mut report, survey) = env::examine_installed(&stack.world, job)?;
                 stack.describe(&mut report);
                 (report.finish_for(job.audience, &stack.shell().judged_with(job.words())), survey)
             }
@@ -137,6 +144,12 @@ impl Subject {
         let is_managed = !installation.is_virtual
             && (marker.is_some_and(|it| base.source.exists(it))
                 || ["/", "/usr"].iter().any(|it| installation.prefix == **it));
+        let is_synced = base.source.exists(installation.prefix.with_file_name("uv.lock"));
+        if let Some(error) = stack.unread_project.as_ref().filter(|_| is_synced) {
+            let reason =
+                format!("the next `uv sync` would undo a plan that left its project out: {error}");
+            return Err(Error::invalid(self.path(), reason));
+        }
         let reason = if !base.is_live() {
             "--apply cannot change what is under --root"
         } else if is_managed {
@@ -157,6 +170,11 @@ fn is_a_bystander(stack: &InstalledStack) -> bool {
     let is_base = variables.get("CONDA_DEFAULT_ENV") == Some("base".as_ref());
     let is_activated = variables.path("VIRTUAL_ENV").is_some()
         || (variables.path("CONDA_PREFIX").is_some() && !is_base);
+    if stack.unread_project.is_some() {
+        let folder = nearest_project(stack.world.base());
+        let is_inside = folder.is_some_and(|it| stack.prefix().starts_with(it));
+        return !(is_activated || is_inside || environment.installation.is_virtual);
+    }
     let Some(project) = stack.project.as_ref().filter(|it| !it.owns_environment && !is_activated)
     else {
         return false;

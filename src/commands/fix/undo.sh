@@ -1,6 +1,7 @@
 #!/bin/bash
 # Undoes one plan of `stackcheck fix --apply`. It may be run again: each step is taken only once.
 set -euo pipefail
+shopt -s dotglob nullglob
 export LC_ALL=C
 here=$(dirname "$(realpath "$0")")
 step=0
@@ -32,39 +33,67 @@ replace() {
     mv -- "$staged" "$file"
 }
 
-# revert FILE [EDITED ORIGINAL]...
-# Takes the plan's edits out of a file, and keeps any that were made since.
+# leave FILE WHERE
+# Stops at a file that has to be put back by hand.
+leave() {
+    printf '%s has been edited %s, so it is left as it is.\n' "$1" "$2" >&2
+    echo 'Change that back, then run this script again for the remaining steps.' >&2
+    mark_done
+    exit 1
+}
+
+# revert FILE EDITED ORIGINAL
+# Takes one of the plan's edits out of a file, and keeps any that were made since.
 revert() {
-    local file=$1 text rest
-    shift
-    text=$(cat -- "$file" && echo .)
+    local text rest
+    text=$(cat -- "$1" && echo .)
     text=${text%.}
-    while (($#)); do
-        rest=${text/"$1"/}
-        if [[ $rest == "$text" || $rest == *"$1"* ]]; then
-            printf '%s has been edited where the plan changed it, so it is left as it is.\n' "$file" >&2
-            printf 'The plan had put %q for %q.\n' "$1" "$2" >&2
-            echo 'Change that back, then run this script again for the remaining steps.' >&2
-            mark_done
-            exit 1
-        fi
-        text=${text/"$1"/"$2"}
-        shift 2
-    done
-    printf %s "$text" | replace "$file"
+    rest=${text/"$2"/}
+    if [[ $rest == "$text" || $rest == *"$2"* ]]; then
+        leave "$1" "$(printf 'where the plan put %q for %q' "$2" "$3")"
+    fi
+    printf %s "${text/"$2"/"$3"}" | replace "$1"
 }
 
-# restore FILE COPY
-# Puts back a file that an installer rewrote. What it replaces is kept beside this script.
+# restore FILE SHA256
+# Puts back the copy of a file that an installer rewrote, unless the file has changed since.
 restore() {
-    [[ ! -e $1 ]] || cp --backup=numbered -- "$1" "$here/$2.replaced"
-    replace "$1" <"$here/$2"
+    [[ $(sha256sum <"$1") == "$2 "* ]] && replace "$1" <"$here/${1##*/}"
 }
 
-# put_back FOLDER
-# Copies each file in a folder beside this script to the path that it has inside that folder.
-put_back() {
-    (cd "$here/$1" && find . ! -type d -print0 | tar -c -f - --null -T -) | tar -x -p -f - -C /
+refuse() {
+    printf '%s\nNothing was changed.\n' "$1" >&2
+    exit 1
+}
+
+# expect SITE PATTERN [FOLDER]...
+# Stops if a package's metadata, which PATTERN finds, is in none of the FOLDERs that the plan knew.
+expect() {
+    local found
+    [[ -e $here/new-files ]] || return 0
+    [[ -d $here/old ]] || refuse "$here/old is gone, and it had the old files."
+    [[ -d $1 ]] || refuse "$1 is gone, so this is no longer the environment that the plan changed."
+    while IFS= read -r -d '' found; do
+        [[ " ${*:3} " == *" $found "* ]] ||
+            refuse "${found%.dist-info} was installed after the plan. To undo the plan, uninstall that first."
+    done < <(find "$1" -maxdepth 1 -iname "$2" -printf '%f\0')
+}
+
+# Deletes the new releases' files, and copies each file under `old` to the path that it has there.
+swap_files() {
+    local folder entries
+    [[ -e $here/new-files ]] || return 0
+    xargs -0 rm -f -- <"$here/new-files"
+    xargs -0 rm -rf -- <"$here/new-metadata"
+    (cd "$here/old" && find . ! -type d -print0 | tar -c -f - --null -T -) | tar -x -p -f - -C /
+    # Python would import an empty folder as a namespace package.
+    while IFS= read -r -d '' folder; do
+        entries=("$folder"/*)
+        if [[ ${entries[*]:-$folder/__pycache__} == "$folder/__pycache__" ]]; then
+            rm -rf -- "$folder"
+        fi
+    done <"$here/new-folders"
+    rm -rf -- "$here"/{new-files,old}
 }
 
 # The steps of the plan:
