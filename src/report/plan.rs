@@ -30,8 +30,8 @@ pub struct Proposed {
     pub unbuilt: Vec<String>,
     /// The releases whose wheels are not on this machine.
     pub downloads: Vec<String>,
-    /// The wheels that take another release's place, or are new.
-    pub arrivals: Vec<Arc<Summary>>,
+    /// The wheels that it installs.
+    pub wheels: Vec<Arc<Summary>>,
     pub overwrites: Vec<Overwrite>,
     /// Why the steps may not be applied.
     pub refusal: Option<String>,
@@ -114,16 +114,16 @@ impl Proposed {
             edits: Vec::new(),
             unbuilt: unbuilt.clone(),
             downloads: remote.map(|it| it.id.to_string()).collect(),
-            arrivals: arrivals.iter().map(|it| Arc::clone(&it.summary)).collect(),
+            wheels: arrivals.iter().chain(rewrites).map(|it| Arc::clone(&it.summary)).collect(),
             overwrites,
             refusal: None,
         }
     }
 
-    /// The packages that it adds, removes or replaces. Another build may have the same version.
+    /// The packages that it adds, removes or writes anew.
     pub fn changed_packages(&self) -> impl Iterator<Item = &String> {
-        let moved = self.plan.changes.iter().filter(|it| it.from != it.to).map(|it| &it.package);
-        moved.chain(self.arrivals.iter().map(|it| &it.name)).chain(&self.unbuilt).unique()
+        let listed = self.plan.changes.iter().map(|it| &it.package);
+        listed.chain(self.wheels.iter().map(|it| &it.name)).chain(&self.unbuilt).unique()
     }
 
     pub fn with_edits(mut self, edits: Vec<Edit>) -> Self {

@@ -88,7 +88,23 @@ def applied_plan(original: Environment, stackcheck: Path, driver: Path) -> Compl
             print("    pasted:", "; ".join(left).replace(str(env.folder), "ENV"))
             env.paste(left)
         yield from env.complaints(driver)
+        if script := (plan["applied"] or {}).get("undo"):
+            yield from undone(env, original, script)
     shutil.rmtree(env.folder)
+
+
+def undone(env: Environment, original: Environment, script: str) -> Complaints:
+    """Undo must bring back each file and each package. A lost file that was mended may stay."""
+
+    def sizes(folder: Path) -> set[tuple[str, int]]:
+        files = (it for it in folder.rglob("*") if it.is_file() and it.suffix != ".pyc")
+        return {(str(it.relative_to(folder)), it.stat().st_size) for it in files}
+
+    if (done := env.run("bash", script)).returncode != 0:
+        yield f"undo failed: {done.stderr}"
+    before, after = sizes(original.folder), sizes(env.folder)
+    yield from (f"undo lost {name}" for name, _ in sorted(before - after)[:5])
+    yield from (f"undo left {name}" for name, _ in after - before if name.endswith("/METADATA"))
 
 
 def download(pins: list[str], folder: Path) -> None:

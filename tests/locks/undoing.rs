@@ -3,7 +3,7 @@
 use crate::index::{BROKEN, NEW, OLD, User, extension, kernels};
 use crate::project::{Wheel, refusal};
 use crate::service::Service;
-use crate::support::assert_mentions;
+use crate::support::{Run, assert_mentions, skip};
 
 /// Each file of an environment, with its checksum and mode.
 fn files(user: &User, prefix: &str) -> String {
@@ -179,5 +179,17 @@ fn another_build_of_the_same_version_is_taken_back() {
         user.plan("env --keep torch --find-links for-2.9 --find-links for-2.10 --apply --yes");
     assert!(user.works("env", "kernels"), "{plan:#}");
     user.undo(&plan).unwrap();
+    assert_eq!(files(&user, "env"), before);
+}
+
+/// `/dev/shm` is a file system of its own, so the old files are copied rather than linked.
+#[test]
+fn the_cache_may_be_on_another_file_system() {
+    let Some(user) = User::of(kernels()).map(|it| it.having(BROKEN)) else { return };
+    let Ok(cache) = tempfile::tempdir_in("/dev/shm") else { return skip("there is no /dev/shm") };
+    let before = files(&user, "env");
+    let mut fix = user.stackcheck("fix env --no-host --keep torch --apply --yes");
+    let report = fix.env("STACKCHECK_CACHE_DIR", cache.path()).report();
+    user.undo(&report.0["plan"]).unwrap();
     assert_eq!(files(&user, "env"), before);
 }

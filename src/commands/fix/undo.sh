@@ -85,7 +85,9 @@ swap_files() {
     [[ -e $here/new-files ]] || return 0
     xargs -0 rm -f -- <"$here/new-files"
     xargs -0 rm -rf -- <"$here/new-metadata"
-    (cd "$here/old" && find . ! -type d -print0 | tar -c -f - --null -T -) | tar -x -p -f - -C /
+    # Hard links are made at once, but only within one file system.
+    cp -RP --remove-destination --link -- "$here/old/." / 2>/dev/null ||
+        cp -RP --remove-destination -- "$here/old/." /
     # Python would import an empty folder as a namespace package.
     while IFS= read -r -d '' folder; do
         entries=("$folder"/*)

@@ -40,7 +40,7 @@ impl PackageUndo<'_> {
             [self.before].into_iter().chain(self.after).flat_map(|it| it.packages.iter());
         let installed =
             installed.map(|it| (&it.name, paths::file_name(metadata_folder(it)).into()));
-        let planned = self.proposed.arrivals.iter().map(|it| (&it.name, it.dist_info.clone()));
+        let planned = self.proposed.wheels.iter().map(|it| (&it.name, it.dist_info.clone()));
         for (name, folder) in installed.chain(planned) {
             folders.entry(name.clone()).and_modify(|known| _ = known.insert(folder));
         }
@@ -79,7 +79,7 @@ impl PackageUndo<'_> {
     /// The files of the new releases that no other package has. Where an installer did not finish, they
     /// are known only from the wheels' summaries.
     pub fn added_files(&self) -> BTreeSet<PathBuf> {
-        let planned = self.proposed.arrivals.iter().flat_map(|it| it.files.keys());
+        let planned = self.proposed.wheels.iter().flat_map(|it| it.files.keys());
         let mut files: BTreeSet<_> = planned.filter_map(|it| self.in_site(it)).collect();
         let (environment, swapped) = (self.after.unwrap_or(self.before), self.swapped());
         let (own, others): (Vec<_>, Vec<_>) =
@@ -93,7 +93,7 @@ impl PackageUndo<'_> {
 
     /// The metadata of the new releases, which goes whole, whatever else has been put there.
     pub fn added_folders(&self) -> Vec<PathBuf> {
-        let folders = self.proposed.arrivals.iter().map(|it| &it.dist_info);
+        let folders = self.proposed.wheels.iter().map(|it| &it.dist_info);
         folders.filter_map(|it| self.in_site(it.as_ref())).collect()
     }
 
@@ -130,9 +130,9 @@ impl PackageUndo<'_> {
             let package = self.before.conda.iter().find(|it| it.name == *name);
             package.map_or_else(|| Either::Right(name.clone()), Either::Left)
         });
-        for change in self.proposed.plan.changes.iter().filter(|it| it.from != it.to) {
+        for change in &self.proposed.plan.changes {
             if let Some(package) = self.before.conda_package(&change.package) {
-                known.push(package);
+                known.extend((change.from != change.to).then_some(package));
                 names.push(change.package.clone());
             }
         }
