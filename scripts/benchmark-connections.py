@@ -8,6 +8,7 @@ FOLDER is the one that tests/corpus/run.py has filled. It needs uv, the network 
 from __future__ import annotations
 
 import argparse
+import json
 import re
 import shutil
 import statistics
@@ -98,11 +99,16 @@ def measure(command: list[object], index: str) -> str:
     for _ in range(RUNS):
         with Relay(index) as relay, tempfile.TemporaryDirectory() as scratch:
             Thread(target=relay.serve_forever, daemon=True).start()
-            caches = {"STACKCHECK_CACHE_DIR": f"{scratch}/own", "UV_CACHE_DIR": f"{scratch}/uv"}
-            relayed = relay.origin + urlsplit(index).path
-            times.append(once([*command, "--default-index", relayed], caches).seconds)
+            variables = {
+                "STACKCHECK_CACHE_DIR": f"{scratch}/own",
+                "UV_CACHE_DIR": f"{scratch}/uv",
+                "UV_DEFAULT_INDEX": relay.origin + urlsplit(index).path,
+            }
+            report = Path(scratch, "report.json")
+            times.append(once([*command, "--format=json", "--output", report], variables).seconds)
+            plan = json.loads(report.read_text())["plan"]
             relay.shutdown()
-    figures = [f"{statistics.median(times):.1f} s"]
+    figures = [f"{statistics.median(times):.1f} s", f"changes: {len(plan['changes'])}"]
     for client, is_uvs in [("stackcheck", False), ("uv", True)]:
         requests = [it.requests for it in relay.connections if it.is_uvs == is_uvs]
         figures.append(f"{client}: {sum(requests)} requests on {len(requests)} connections")
