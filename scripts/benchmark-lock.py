@@ -33,7 +33,7 @@ def downloaded_gb(command: list[object], lock: Path) -> float:
     cache = f"STACKCHECK_CACHE_DIR={lock.parent / 'traced'}"
     words = ["env", cache, *map(str, command), "-vv"]
     trace = subprocess.run(words, capture_output=True, text=True).stderr
-    urls = set(re.findall(r'^download url="(.*?)"', trace, re.MULTILINE))
+    urls = set(re.findall(r"^download url=(\S+)", trace, re.MULTILINE))
     packages = tomllib.loads(lock.read_text())["packages"]
     sizes: dict[str, int] = {it["url"]: it["size"] for one in packages for it in one["wheels"]}
     return sum(sizes[url] for url in urls) / 1e9
