@@ -26,11 +26,12 @@ mark_done() {
 # Replaces FILE in one step with what is on standard input, keeping its mode and any link to it.
 replace() {
     local file staged
-    file=$(realpath -m -- "$1")
-    staged=$(mktemp -- "$file.XXXXXX")
-    [[ ! -e $file ]] || cp -p -- "$file" "$staged"
-    cat >"$staged"
-    mv -- "$staged" "$file"
+    # `set -e` does not reach a function whose status is tested.
+    file=$(realpath -m -- "$1") &&
+        staged=$(mktemp -- "$file.XXXXXX") &&
+        cp -p -- "$file" "$staged" &&
+        cat >"$staged" &&
+        mv -- "$staged" "$file"
 }
 
 # leave FILE WHERE
