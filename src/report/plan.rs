@@ -201,8 +201,10 @@ fn changes(trial: &Trial, stack: &Stack, overwrites: &[Overwrite]) -> Vec<Packag
     let all = arrivals.chain(removals).chain(rewrites).unique_by(|it| it.package.clone());
     let all = all.map(|mut change| {
         let own = overwrites.iter().filter(|it| it.by == change.package && !it.is_empty);
-        for (files, owner) in own.filter_map(|it| it.owner.as_ref()).sorted().dedup_with_count() {
-            change.why += &format!("; it overwrites {} of {owner}", count(files, "file"));
+        let effects = own.filter_map(|it| Some((it.owner.as_ref()?, it.is_deletion)));
+        for (files, (owner, is_deletion)) in effects.sorted().dedup_with_count() {
+            let verb = if is_deletion { "deletes" } else { "overwrites" };
+            change.why += &format!("; it {verb} {} of {owner}", count(files, "file"));
             change.is_implied = false;
         }
         change

@@ -193,3 +193,40 @@ fn the_cache_may_be_on_another_file_system() {
     user.undo(&report.0["plan"]).unwrap();
     assert_eq!(files(&user, "env"), before);
 }
+
+#[test]
+fn links_among_an_environments_folders_cost_no_file() {
+    let Some(user) = User::of(kernels()).map(|it| it.having(BROKEN)) else { return };
+    user.run("mv env/lib disk; ln -s ../disk env/lib").unwrap();
+    let before = files(&user, "disk");
+    user.undo(&user.plan("env --keep torch --apply --yes")).unwrap();
+    assert_eq!(files(&user, "disk"), before);
+
+    user.run("mv disk/*/*/kernels .; ln -s $PWD/kernels disk/*/site-packages/").unwrap();
+    let mut fix = user.stackcheck("fix env --no-host --keep torch --apply --yes");
+    assert_mentions(refusal(&mut fix), &["nothing was changed", "it is a link"]);
+}
+
+#[test]
+fn files_that_a_release_shares_with_the_user_or_a_neighbour_come_back() {
+    let helper = |version, file| {
+        let files = [("helper/__init__.py", &b"x = 1\n"[..]), (file, b"x = 1\n")];
+        ("2025-01-01", Wheel::new("helper", version, "", &files))
+    };
+    let uploads = vec![
+        helper("1.0", "shared.py"),
+        helper("2.0", "helper/tuned.json"),
+        ("2025-01-01", Wheel::new("neighbour", "1.0", "", &[("shared.py", b"x = 1\n")])),
+        ("2025-12-01", extension("kernels", "1.0", OLD, "")),
+        ("2026-02-01", extension("kernels", "2.0", NEW, "Requires-Dist: helper>=2")),
+    ];
+    let pins = format!("{BROKEN} helper==1.0 neighbour");
+    let Some(user) = User::of(uploads).map(|it| it.having(&pins)) else { return };
+    user.run("cd env/lib/*/*/helper; echo mine | tee tuned.json notes.txt").unwrap();
+    let plan = user.plan("env --keep torch --apply --yes");
+    assert_mentions(&plan["changes"], &["deletes 1 file of neighbour 1.0"]);
+    user.run("cd env/lib/*/*/helper; echo later > notes.txt").unwrap();
+    user.undo(&plan).unwrap();
+    let texts = user.run("cd env/lib/*/*/helper; cat tuned.json notes.txt ../shared.py").unwrap();
+    assert_eq!(texts, "mine\nlater\nx = 1\n");
+}

@@ -55,9 +55,7 @@ pub fn carry_out(
     })?;
     guard.require_unchanged(subject).map_err(nothing_changed)?;
     let undo = Undo::save(proposed, subject, &guard.folders).map_err(|error| {
-        nothing_changed(format_args!(
-            "what undoes the plan could not be saved: {error}; STACKCHECK_CACHE_DIR can name another place"
-        ))
+        nothing_changed(format_args!("what undoes the plan could not be saved: {error}"))
     })?;
     let interruption = Interruption::catch()?;
     if let Err(error) = prepare(&proposed.edits, &installers, &interruption, &undo)? {

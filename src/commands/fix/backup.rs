@@ -3,6 +3,7 @@
 //! Installing the old releases again would not be enough to undo a plan: an index may have dropped
 //! one, or have another build under the same version.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use super::reverse_edit::has_secret;
-use crate::error::{AtPath, Result};
+use crate::error::{AtPath, Error, Result};
 use crate::inspect::{Package, recorded_files};
 use crate::python::Environment;
 use crate::report::plan::Proposed;
@@ -23,24 +24,41 @@ pub struct Backup {
     /// The packages of which it has every file.
     pub packages: Vec<String>,
     pub bytes: u64,
+    /// The copies of the user's own files in those packages' folders, each after its original.
+    strays: Vec<(PathBuf, PathBuf)>,
 }
 
 impl Backup {
     pub fn save(proposed: &Proposed, environment: &Environment, folder: &Path) -> Result<Self> {
         fs::create_dir(folder).at(folder)?;
-        let mut backup = Self::default();
+        let (mut backup, mut folders) = (Self::default(), BTreeSet::new());
         for package in replaced(proposed, environment) {
             let Some(files) = files_of(package, environment) else { continue };
+            refuse_linked_folders(package)?;
+            let site = package.site.canonicalize().at(&package.site)?;
+            let parents = files.iter().map(|file| paths::folder_of(file).to_owned());
+            folders.extend(parents.filter(|it| it.starts_with(&site) && *it != site));
             // An installer deletes these before it writes their successors, so a link will do.
             backup.add(&files, folder, |file, copy| {
                 fs::hard_link(file, copy).or_else(|_| fs::copy(file, copy).map(drop))
             })?;
             backup.packages.push(package.name.clone());
         }
+        let mut strays = strays_in(&folders, environment);
         let overwritten = proposed.overwrites.iter().filter_map(|it| real_path(&it.file));
-        backup
-            .add(&overwritten.collect_vec(), folder, |file, copy| fs::copy(file, copy).map(drop))?;
+        let overwritten = overwritten.collect_vec();
+        strays.retain(|it| !overwritten.contains(it));
+        backup.strays = strays.iter().map(|it| (it.clone(), paths::under(folder, it))).collect();
+        backup.add(&[overwritten, strays].concat(), folder, |file, copy| {
+            fs::copy(file, copy).map(drop)
+        })?;
         Ok(backup)
+    }
+
+    /// Keeps only those of the user's own files that the plan has `replaced`. Undo leaves the rest alone.
+    pub fn drop_strays_except(&self, replaced: &BTreeSet<PathBuf>) -> Result<()> {
+        let mut untouched = self.strays.iter().filter(|(file, _)| !replaced.contains(file));
+        untouched.try_for_each(|(_, copy)| fs::remove_file(copy).at(copy))
     }
 
     fn add(
@@ -92,9 +110,39 @@ pub fn files_of(package: &Package, environment: &Environment) -> Option<Vec<Path
     let installation = &environment.installation;
     // The user's own site is `lib/python3.N/site-packages` under a prefix of its own.
     let own_prefix = package.site.ancestors().nth(3).filter(|_| !installation.is_virtual);
-    let prefix = own_prefix.unwrap_or(&installation.prefix).canonicalize().ok()?;
-    let files = recorded_files(&package.site, &record).into_iter();
-    Some(files.filter_map(|it| real_path(&it.path)).filter(|it| it.starts_with(&prefix)).collect())
+    let prefix = own_prefix.unwrap_or(&installation.prefix);
+    let real_prefix = prefix.canonicalize().ok()?;
+    // `lib` may be a link to another disk.
+    let inside = |path: &Path| {
+        real_path(path)
+            .filter(|real| paths::tidy(path).starts_with(prefix) || real.starts_with(&real_prefix))
+    };
+    Some(recorded_files(&package.site, &record).iter().filter_map(|it| inside(&it.path)).collect())
+}
+
+/// An installer deletes the files behind such a link, and may delete the link too.
+fn refuse_linked_folders(package: &Package) -> Result<()> {
+    let record = fs::read(record_of(package)).at(record_of(package))?;
+    let files = recorded_files(&package.site, &record);
+    let folders = files.iter().flat_map(|file| file.path.ancestors().skip(1));
+    let mut own =
+        folders.filter(|it| it.starts_with(&package.site) && *it != package.site).unique();
+    match own.find(|folder| folder.is_symlink()) {
+        Some(link) => Err(Error::invalid(link, "it is a link; put the real folder in its place")),
+        None => Ok(()),
+    }
+}
+
+/// The files in these folders that no package has, such as tuned kernel settings.
+fn strays_in(folders: &BTreeSet<PathBuf>, environment: &Environment) -> Vec<PathBuf> {
+    let folders = folders.iter().filter(|it| !it.ends_with("__pycache__"));
+    let entries = folders.flat_map(|folder| fs::read_dir(folder).into_iter().flatten().flatten());
+    let files = entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_file()));
+    let mut strays: BTreeSet<_> = files.map(|it| it.path()).collect();
+    for owned in environment.packages.iter().filter_map(|it| files_of(it, environment)).flatten() {
+        strays.remove(&owned);
+    }
+    strays.into_iter().collect()
 }
 
 fn record_of(package: &Package) -> PathBuf {

@@ -120,6 +120,9 @@ impl Undo {
 
     fn write_lists(&self, packages: &PackageUndo) -> Result<()> {
         let files = packages.added_files();
+        if packages.after.is_some() {
+            self.backup.drop_strays_except(&files)?;
+        }
         let folders = files.iter().flat_map(|file| file.ancestors().skip(1));
         let folders = folders.filter(|it| it.starts_with(packages.site) && *it != packages.site);
         let deepest_first = folders.map(Path::to_owned).unique().sorted().rev().collect_vec();
