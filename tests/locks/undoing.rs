@@ -210,7 +210,8 @@ fn links_among_an_environments_folders_cost_no_file() {
 #[test]
 fn files_that_a_release_shares_with_the_user_or_a_neighbour_come_back() {
     let helper = |version, file| {
-        let files = [("helper/__init__.py", &b"x = 1\n"[..]), (file, b"x = 1\n")];
+        let data = format!("helper-{version}.data/data/etc/{version}.json");
+        let files = [("helper/__init__.py", &b"x = 1\n"[..]), (file, b"x = 1\n"), (&data, b"{}")];
         ("2025-01-01", Wheel::new("helper", version, "", &files))
     };
     let uploads = vec![
@@ -223,10 +224,12 @@ fn files_that_a_release_shares_with_the_user_or_a_neighbour_come_back() {
     let pins = format!("{BROKEN} helper==1.0 neighbour");
     let Some(user) = User::of(uploads).map(|it| it.having(&pins)) else { return };
     user.run("cd env/lib/*/*/helper; echo mine | tee tuned.json notes.txt").unwrap();
+    user.write("env/etc/2.0.json", "mine");
     let plan = user.plan("env --keep torch --apply --yes");
     assert_mentions(&plan["changes"], &["deletes 1 file of neighbour 1.0"]);
     user.run("cd env/lib/*/*/helper; echo later > notes.txt").unwrap();
     user.undo(&plan).unwrap();
     let texts = user.run("cd env/lib/*/*/helper; cat tuned.json notes.txt ../shared.py").unwrap();
     assert_eq!(texts, "mine\nlater\nx = 1\n");
+    assert_eq!(user.read("env/etc/2.0.json"), "mine");
 }

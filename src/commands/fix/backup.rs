@@ -24,7 +24,7 @@ pub struct Backup {
     /// The packages of which it has every file.
     pub packages: Vec<String>,
     pub bytes: u64,
-    /// The copies of the user's own files in those packages' folders, each after its original.
+    /// The copies of the user's own files that a new release may overwrite, each after its original.
     strays: Vec<(PathBuf, PathBuf)>,
 }
 
@@ -44,6 +44,7 @@ impl Backup {
             })?;
             backup.packages.push(package.name.clone());
         }
+        folders.extend(data_folders(environment));
         let mut strays = strays_in(&folders, environment);
         let overwritten = proposed.overwrites.iter().filter_map(|it| real_path(&it.file));
         let overwritten = overwritten.collect_vec();
@@ -131,6 +132,22 @@ fn refuse_linked_folders(package: &Package) -> Result<()> {
         Some(link) => Err(Error::invalid(link, "it is a link; put the real folder in its place")),
         None => Ok(()),
     }
+}
+
+/// The folders outside `site-packages` in which a wheel may put scripts and data. Outside a virtual
+/// environment they hold a whole system's files, which are too many to save.
+fn data_folders(environment: &Environment) -> Vec<PathBuf> {
+    let installation = &environment.installation;
+    let tops = ["bin", "etc", "include", "share"].iter().filter(|_| installation.is_virtual);
+    let mut pending = tops.flat_map(|it| installation.prefix.join(it).canonicalize()).collect_vec();
+    let mut folders = Vec::new();
+    while let Some(folder) = pending.pop() {
+        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+        let inner = entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()));
+        pending.extend(inner.map(|it| it.path()));
+        folders.push(folder);
+    }
+    folders
 }
 
 /// The files in these folders that no package has, such as tuned kernel settings.
