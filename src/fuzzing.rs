@@ -3,21 +3,22 @@
 
 use std::path::Path;
 
-use crate::elf::{self, Object, demangle, fatbin, near_miss, sections};
-use crate::host::Mounts;
-use crate::inspect::{Inspector, Module, Package, Preview};
-use crate::loader::Platform;
-use crate::loader::cache::Cache;
-use crate::lock::Pins;
-use crate::policy::Policy;
+use crate::cli::policy::Policy;
+use crate::explain;
+use crate::machine::host::Mounts;
+use crate::machine::{lxc, process};
+use crate::native::elf::{self, Object, demangle, fatbin, near_miss, sections};
+use crate::native::loader::Platform;
+use crate::native::loader::cache::Cache;
+use crate::packaging::summaries::bundle::Bundle;
+use crate::packaging::{self, Pins};
+use crate::python::inspect::{Inspector, Module, Package, Preview};
 use crate::python::native;
 use crate::python::requirements::Markers;
+use crate::python::torch::index::Index;
+use crate::python::torch::releases::Releases;
 use crate::source::remote::{Page, Reference};
 use crate::source::{self, Blob, Source, System};
-use crate::summaries::bundle::Bundle;
-use crate::torch::index::Index;
-use crate::torch::releases::Releases;
-use crate::{explain, lock, lxc, process};
 
 pub type Parser = fn(&[u8]);
 
@@ -53,14 +54,14 @@ fn image_archive(bytes: &[u8]) {
 fn image_settings(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     source::image::run_exports(&text, &mut [("PATH", "/bin")].into_iter().collect());
-    crate::survey::start::follow_script(&text);
+    crate::stack::survey::start::follow_script(&text);
     text.lines().for_each(|line| _ = Reference::parse(line));
 }
 
 fn requirements(bytes: &[u8]) {
     let (path, text) = (Path::new("/requirements.txt"), String::from_utf8_lossy(bytes));
     let markers = Markers::new("3.11.7".parse().ok(), elf::Machine::X86_64);
-    let as_list = Pins::of_requirements([(path, &*text, &lock::Section::Main)].into_iter());
+    let as_list = Pins::of_requirements([(path, &*text, &packaging::Section::Main)].into_iter());
     for pins in [as_list, Pins::of_project(path, &text), Pins::of_lock(path, &text)] {
         for pin in pins.applying(&markers).iter() {
             let _ = (pin.admits("a==1"), pin.names_a_place(), pin.with_own_extras("a==1"));
@@ -96,14 +97,14 @@ fn wheel_preview(bytes: &[u8]) {
 fn index_page(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes).into_owned();
     let url = "http://host/simple/a/".parse().expect("it is a URL");
-    let _ = lock::index_page::files_on(&Page { url, text });
+    let _ = packaging::index_page::files_on(&Page { url, text });
 }
 
 fn pylock(bytes: &[u8]) {
     let python = "3.11".parse().expect("it is a version");
-    let target = lock::InstallTarget { python, machine: elf::Machine::X86_64, glibc: None };
-    if let Ok(lock) = lock::pylock::Pylock::parse(&String::from_utf8_lossy(bytes)) {
-        let _ = lock.select(&target, &lock::Selection::default(), Path::new("/"));
+    let target = packaging::InstallTarget { python, machine: elf::Machine::X86_64, glibc: None };
+    if let Ok(lock) = packaging::pylock::Pylock::parse(&String::from_utf8_lossy(bytes)) {
+        let _ = lock.select(&target, &packaging::Selection::default(), Path::new("/"));
     }
 }
 
@@ -315,7 +316,7 @@ mod tests {
 
     /// Each file in `fuzz/finds/TARGET/` once broke that target.
     #[test]
-    fn what_fuzzing_found_stays_mended() {
+    fn what_fuzzing_found_stays_fixed() {
         for (name, parse) in TARGETS {
             for file in Source::Live
                 .children(Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/finds").join(name))

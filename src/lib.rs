@@ -1,54 +1,48 @@
-//! stackcheck finds why a CUDA stack does not work, and the command that mends it.
+//! stackcheck finds why a CUDA stack does not work, and the commands that fix it.
 //!
-//! Data flows one way. [`source`] gives bytes, and [`inspect`] makes facts of them. A [`world`]
-//! holds a stack, and [`survey`] works out what would load in it. [`checks`] find the problems,
-//! [`plan`] their fixes, and [`report`] the words. [`commands`] ties those steps together for the
-//! command line and for the Python module. docs/architecture.md follows one fault through them.
+//! Data flows one way, and each folder uses only those before it:
 //!
-//! The stable interfaces are the command line, its JSON and the Python module. The Rust API is
-//! [`run`] alone.
+//! | Folder | Holds |
+//! |---|---|
+//! | [`source`] | Bytes: this machine, a root folder, a wheel, an image, a URL |
+//! | [`matrix`] | The built-in tables |
+//! | [`native`] | ELF files, GPU code, and the model of the dynamic loader |
+//! | [`python`] | Environments, distributions, and what is particular to torch |
+//! | [`machine`] | Hosts, containers, processes and targets |
+//! | [`packaging`] | Projects, locks, indexes, installers, and the cache of summaries |
+//! | [`stack`] | One stack as a value, and the survey of what loading it would do |
+//! | [`checks`] | One file for each check |
+//! | [`fix`] | The planner, and applying a plan |
+//! | [`report`] | Waivers, folding and output formats |
+//! | [`explain`] | What a finding code or a pasted error means |
+//! | [`cli`] | Commands and their options, shared with the Python module |
+//!
+//! docs/architecture.md follows one fault through them. The stable interfaces are the command line,
+//! its JSON and the Python module. The Rust API is [`run`] alone.
 #![allow(rustdoc::private_intra_doc_links)]
 
-#[cfg(feature = "python")]
-mod bindings;
 #[cfg_attr(not(test), forbid(clippy::disallowed_methods, clippy::disallowed_types))]
 mod checks;
 mod cli;
-mod commands;
 mod cuda;
-mod elf;
 mod error;
 #[cfg_attr(not(test), forbid(clippy::disallowed_methods, clippy::disallowed_types))]
 mod explain;
-mod findings;
+mod fix;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
-mod host;
-mod inspect;
-mod loader;
-mod lock;
-mod lxc;
+mod machine;
 mod matrix;
-#[cfg_attr(not(test), forbid(clippy::disallowed_methods, clippy::disallowed_types))]
+mod native;
+mod packaging;
 mod plan;
-mod policy;
-#[path = "../probes/mod.rs"]
-mod probes;
-mod process;
-mod program;
 mod python;
-mod repair;
 mod report;
 mod safe_url;
-mod search_steps;
 mod source;
-mod summaries;
-mod survey;
-mod target;
-mod torch;
+mod stack;
+mod text;
 mod version;
-mod words;
-mod world;
 
 pub use self::cli::run;

@@ -1,4 +1,4 @@
-"""Finds why a CUDA stack does not work, and the command that mends it.
+"""Finds why a CUDA stack does not work, and the command that fixes it.
 
     import stackcheck
     stackcheck.check_env().raise_for_errors()

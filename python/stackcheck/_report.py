@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class Fix:
-    """One way to mend a finding. `commands` can be pasted into a shell."""
+    """One way to fix a finding. `commands` can be pasted into a shell."""
 
     summary: str
     commands: list[str]

@@ -153,14 +153,14 @@ def generate(guest: Path, stackcheck: str, cases: int, seed: int) -> None:
     predicted = {}
     for index in range(cases):
         config = configuration(random, index)
-        original, mended = folder / f"{index}.conf", folder / f"{index}-mended.conf"
+        original, fixed = folder / f"{index}.conf", folder / f"{index}-fixed.conf"
         original.write_text(config)
-        mended.write_text(config)
+        fixed.write_text(config)
         predicted[original.stem] = run(original)
-        predicted[mended.stem] = run(mended, "--write")
-        if mended.read_text() == config:
-            mended.unlink()
-            del predicted[mended.stem]
+        predicted[fixed.stem] = run(fixed, "--write")
+        if fixed.read_text() == config:
+            fixed.unlink()
+            del predicted[fixed.stem]
     (folder / "predicted.json").write_text(json.dumps(predicted))
 
 
@@ -176,8 +176,8 @@ def compare(guest: Path, log: Path) -> bool:
         print(f"{name}: predicted {predicted[name]}")
         print(f"{name}: observed  {observed.get(name, 'not run')}\n")
     print(versions)
-    for label, is_mended in [("generated", False), ("after --write", True)]:
-        group = [it for name, it in observed.items() if name.endswith("-mended") == is_mended]
+    for label, is_fixed in [("generated", False), ("after --write", True)]:
+        group = [it for name, it in observed.items() if name.endswith("-fixed") == is_fixed]
         nodes = Counter(state for outcome in group for state in (outcome or {}).values())
         print(f"{label}: {len(group)}, of which {group.count(None)} do not start; {dict(nodes)}")
     print(f"{len(predicted) - len(wrong)} of {len(predicted)} agree")

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use crate::elf::{ElfError, Machine};
-use crate::survey::linkage::Linkage;
-use crate::survey::near_misses::UnboundSymbol;
-use crate::torch;
+use crate::native::elf::{ElfError, Machine};
+use crate::native::libtorch;
+use crate::stack::survey::linkage::Linkage;
+use crate::stack::survey::near_misses::UnboundSymbol;
 
 /// What is wrong between a consumer and its providers.
 #[derive(Debug)]
@@ -30,7 +30,7 @@ impl LinkProblem {
         match self {
             Self::CpuOnlyTorch(_) => true,
             Self::MissingSymbols(uses) => {
-                uses.iter().any(|(symbol, _)| torch::owns(symbol.name.as_bytes()))
+                uses.iter().any(|(symbol, _)| libtorch::owns(symbol.name.as_bytes()))
             }
             _ => false,
         }

@@ -5,9 +5,9 @@ use std::ops::Deref;
 
 use itertools::Itertools;
 
-use crate::findings::{Cause, Code, Confidence};
-use crate::inspect::PackageId;
-use crate::survey::{FileNeed, LoadFailure, SharedObject};
+use crate::checks::{Cause, Code, Confidence};
+use crate::python::inspect::PackageId;
+use crate::stack::survey::{FileNeed, LoadFailure, SharedObject};
 
 /// One thing that is wrong with one package. `T` is the evidence of its kind.
 ///

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::fault::Fault;
-use crate::findings::{Cause, Code};
-use crate::loader::{Attempt, Outcome};
+use crate::checks::{Cause, Code};
 use crate::matrix::libraries;
+use crate::native::loader::{Attempt, Outcome};
 use crate::source::paths::{self, folder_of};
-use crate::survey::copies::{CopiesOnDisk, LibraryCopy};
-use crate::survey::dlopens::Opener;
-use crate::survey::opened_by_name::Stake;
+use crate::stack::survey::copies::{CopiesOnDisk, LibraryCopy};
+use crate::stack::survey::dlopens::Opener;
+use crate::stack::survey::opened_by_name::Stake;
 
 /// A library that something asks for, and does not get.
 #[derive(Debug, Clone)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use crate::inspect::PackageId;
+use crate::python::inspect::PackageId;
 use crate::version::Version;
 
 /// A check that was not made, or not in full, and why.

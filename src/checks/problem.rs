@@ -10,7 +10,7 @@ use super::environment::{
     platform, requirements, symbols, torch_abi, versions,
 };
 use super::{Fault, Omission, missing_library};
-use crate::findings::Code;
+use crate::checks::Code;
 
 macro_rules! problems {
     ($($kind:ident($evidence:ty),)*) => {

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use super::output::{self, Output, PASSED};
-use crate::commands::machine;
+use crate::cli::commands::machine;
 use crate::error::Result;
-use crate::probes;
+use crate::machine::probes;
 
 const HOST_EXAMPLES: &str = "\
 Examples:
@@ -17,7 +17,7 @@ Examples:
 const LXC_EXAMPLES: &str = "\
 Examples:
   stackcheck lxc                             Check every container on this host
-  stackcheck lxc 101 --fix                   Show the change that mends Proxmox container 101
+  stackcheck lxc 101 --fix                   Show the change that fixes Proxmox container 101
   stackcheck lxc 101 --write                 Make that change, with a backup
   stackcheck lxc 101 --numa-node 0 --write   Keep only the GPUs on NUMA node 0
   stackcheck lxc trainer                     Check a container of LXC, Incus or LXD by its name";

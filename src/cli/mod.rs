@@ -1,8 +1,12 @@
 //! The command line: its arguments and its exit status.
 
+#[cfg(feature = "python")]
+mod bindings;
+pub mod commands;
 mod machine;
 mod output;
 mod pipeline;
+pub mod policy;
 mod retract;
 mod software;
 
@@ -17,13 +21,13 @@ use self::retract::Failure;
 use crate::error::Result;
 use crate::safe_url::redact;
 use crate::source;
-use crate::words::printable;
+use crate::text::printable;
 
 const EXAMPLES: &str = "\
 Examples:
   stackcheck env                                       Does the active environment work here?
   stackcheck env .venv --gpu h100 --driver 580.95.05   Will this one work on that machine?
-  stackcheck fix --apply                               Find one plan that mends it, and run that
+  stackcheck fix --apply                               Find one plan that fixes it, and run that
   stackcheck lock requirements.txt                     Will this work once it is installed?
   stackcheck host                                      Why does CUDA not initialise?
   stackcheck image docker://example.com/app:v2         Does this image work?
@@ -31,7 +35,7 @@ Examples:
 
 Exit status: 0 passed, 1 a finding failed the run, 2 the check could not be made.";
 
-/// Finds why a CUDA stack does not work, and the command that mends it.
+/// Finds why a CUDA stack does not work, and the command that fixes it.
 #[derive(Debug, Parser)]
 #[command(name = "stackcheck", version = concat!(env!("CARGO_PKG_VERSION"), " (matrix ", env!("MATRIX_DATE"), ")"))]
 #[command(after_help = EXAMPLES)]

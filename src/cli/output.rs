@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use itertools::Itertools;
 
+use crate::checks::Severity;
 use crate::error::{AtPath, Error, Result};
-use crate::findings::{Report, Severity};
+use crate::report::Report;
 use crate::report::format::Format;
 use crate::source::saving;
 

@@ -1,7 +1,7 @@
 //! The commands for a build pipeline.
 
 use super::output::{self, Output, PASSED};
-use crate::commands::{cache, gate, image, lock};
+use crate::cli::commands::{cache, gate, image, lock};
 use crate::error::Result;
 use crate::report::format;
 

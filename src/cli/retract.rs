@@ -8,7 +8,8 @@ use std::path::Path;
 use clap::ValueEnum;
 
 use super::output;
-use crate::findings::{Code, Finding, Report};
+use crate::checks::{Code, Finding};
+use crate::report::Report;
 use crate::report::format::Format;
 use crate::source::{Source, paths};
 

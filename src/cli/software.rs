@@ -1,7 +1,7 @@
 //! The commands that look at environments and binaries.
 
 use super::output::{self, Output, PASSED};
-use crate::commands::{abi, env, explain, fix, index, lib, process, program};
+use crate::cli::commands::{abi, env, explain, fix, index, lib, process, program};
 use crate::error::Result;
 
 const ENV_EXAMPLES: &str = "\

@@ -4,21 +4,21 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use itertools::Itertools;
-use regex_lite::Regex;
+use regex::Regex;
 
 use super::transcript::{Transcript, pack};
 use super::{Explanation, known, results, symbol};
-use crate::elf::demangle;
 use crate::matrix::kernel_messages::{self, Xid};
 use crate::matrix::{KernelMessage, Role};
-use crate::torch::releases::Releases;
+use crate::native::elf::demangle;
+use crate::python::torch::releases::Releases;
 
 /// A log repeats itself, and its first errors are the causes.
-const MOST_OF_A_KIND: usize = 10;
+const MAX_OF_A_KIND: usize = 10;
 /// The most lines from which a symbol or a library's name is put together.
-const MOST_PIECES: usize = 40;
+const MAX_PIECES: usize = 40;
 /// Reading a name takes time in proportion to its line, so only this many are read.
-const MOST_NAMES: usize = 1000;
+const MAX_NAMES: usize = 1000;
 
 static BARE_XID: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?i)\bxid(?: error)?[ :=]*(\d{1,3})\b").expect("the pattern is valid")
@@ -33,7 +33,7 @@ pub fn explain(text: &str, releases: &Releases) -> Vec<Explanation> {
     let matters = |line: usize| !harmless.contains(&line);
     let places = |phrase: &'static str| {
         let starts = log.packed.match_indices(phrase).map(|(start, _)| start);
-        starts.filter(|start| matters(log.line_at(*start))).take(MOST_NAMES)
+        starts.filter(|start| matters(log.line_at(*start))).take(MAX_NAMES)
     };
 
     let known = matches
@@ -67,7 +67,7 @@ pub fn explain(text: &str, releases: &Releases) -> Vec<Explanation> {
 fn first_few(
     names: impl Iterator<Item = (usize, String)>,
 ) -> impl Iterator<Item = (usize, String)> {
-    names.unique_by(|(_, name)| name.clone()).take(MOST_OF_A_KIND)
+    names.unique_by(|(_, name)| name.clone()).take(MAX_OF_A_KIND)
 }
 
 fn kernel_messages_in(log: &Transcript) -> Vec<(usize, Explanation)> {
@@ -80,7 +80,7 @@ fn kernel_messages_in(log: &Transcript) -> Vec<(usize, Explanation)> {
         Some(xid) => Some((index, xid.number, xid.recovery())),
         None => Some((index, BARE_XID.captures(line)?[1].parse().ok()?, None)),
     });
-    let xids = xids.unique_by(|(_, number, _)| *number).take(MOST_OF_A_KIND).collect_vec();
+    let xids = xids.unique_by(|(_, number, _)| *number).take(MAX_OF_A_KIND).collect_vec();
     let is_part_of_another = |message: &KernelMessage| match message.text.as_str() {
         "fallen off the bus" => xids.iter().any(|(_, number, _)| *number == 79),
         "installed in this system is not supported by" => log.packed.contains("SystemProcessor"),
@@ -106,7 +106,7 @@ fn symbol_at(log: &Transcript, offset: usize, releases: &Releases) -> Option<Str
     let is_part = |c: char| c.is_ascii_alphanumeric() || c == '_';
     let later = log.lines[log.line_at(offset) + 1..].iter().map(String::as_str);
     let mut readings = Vec::new();
-    for line in [log.split_at(offset).1.trim_start()].into_iter().chain(later).take(MOST_PIECES) {
+    for line in [log.split_at(offset).1.trim_start()].into_iter().chain(later).take(MAX_PIECES) {
         let piece = &line[..line.find(|c| !is_part(c)).unwrap_or(line.len())];
         if piece.is_empty() {
             break;
@@ -131,7 +131,7 @@ fn library_before(log: &Transcript, offset: usize) -> Option<String> {
     let is_part = |c: char| c.is_ascii_alphanumeric() || "_+-.".contains(c);
     let earlier = log.lines[..log.line_at(offset)].iter().rev().map(String::as_str);
     let mut name = String::new();
-    for line in [log.split_at(offset).0.trim_end()].into_iter().chain(earlier).take(MOST_PIECES) {
+    for line in [log.split_at(offset).0.trim_end()].into_iter().chain(earlier).take(MAX_PIECES) {
         let piece = line.rsplit(|c| !is_part(c)).next()?;
         name.insert_str(0, piece);
         if name.starts_with("lib") && name.contains(".so") {

@@ -13,14 +13,16 @@ use itertools::Itertools;
 use serde::Serialize;
 
 pub use self::log::explain as log;
-use crate::findings::{Detail, Table};
+use crate::checks::Detail;
 use crate::matrix::{
     Code, KernelMessage, KnownCause, KnownError, Recovery, ResultCode, Role, kernel_messages,
     libraries, result_codes,
 };
+use crate::native::libtorch;
+use crate::python::torch::releases::Releases;
+use crate::report::Table;
 use crate::source::paths;
-use crate::torch::{self, releases::Releases};
-use crate::words::quote;
+use crate::text::quote;
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Explanation {
@@ -81,7 +83,7 @@ pub fn term(text: &str, releases: &Releases) -> Vec<Explanation> {
         .map(|it| Explanation::of_result(Kind::NvmlCode, it));
     let results: Vec<_> = cuda.chain(nvml).collect();
     let is_symbol = word.starts_with("_Z")
-        || torch::owns(word.as_bytes())
+        || libtorch::owns(word.as_bytes())
         || libraries::cuda_library_of_symbol(word).is_some();
     match word {
         _ if !results.is_empty() => results,
@@ -186,9 +188,9 @@ impl Explanation {
     fn of_library(name: &str) -> Self {
         let supplier = if libraries::is_driver_library(name) {
             Some("NVIDIA's driver; a container gets it only when started with its GPUs".to_owned())
-        } else if torch::is_library(name) {
+        } else if libtorch::is_library(name) {
             let build =
-                if torch::is_cuda_library(name) { "a CUDA build of torch" } else { "torch" };
+                if libtorch::is_cuda_library(name) { "a CUDA build of torch" } else { "torch" };
             Some(format!("{build}, which must be imported first"))
         } else if let Some(known) = libraries::cuda_library(name) {
             Some(match libraries::cuda_major(name) {

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use itertools::Itertools;
-use regex_lite::Regex;
+use regex::Regex;
 
 use super::Kind;
 use super::transcript::{Transcript, pack};

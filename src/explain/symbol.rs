@@ -3,9 +3,10 @@
 use itertools::Itertools;
 
 use super::{Explanation, Kind};
-use crate::elf::{demangle, near_miss};
 use crate::matrix::libraries;
-use crate::torch::{self, releases::Releases};
+use crate::native::elf::{demangle, near_miss};
+use crate::native::libtorch;
+use crate::python::torch::releases::Releases;
 
 pub(super) fn explain(symbol: &str, releases: &Releases) -> Explanation {
     let symbol = symbol.split('@').next().unwrap_or(symbol);
@@ -13,7 +14,7 @@ pub(super) fn explain(symbol: &str, releases: &Releases) -> Explanation {
     let explanation = Explanation::new(Kind::Symbol, symbol)
         .detail("reads", (readable != symbol).then_some(readable));
     let next = "`stackcheck env` names the package that needs it, and the fix".to_owned();
-    if !torch::owns(symbol.as_bytes()) {
+    if !libtorch::owns(symbol.as_bytes()) {
         let owner = libraries::cuda_library_of_symbol(symbol);
         let owner = owner.map(|it| {
             format!("{}; when it is undefined, the copy that was loaded is too old", it.title)

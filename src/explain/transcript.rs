@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use regex_lite::Regex;
+use regex::Regex;
 
 /// What loggers put before each line: a time, a process, a rank, a level, or a frame's edge.
 static PREFIX: LazyLock<Regex> = LazyLock::new(|| {

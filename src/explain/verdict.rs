@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Explanation, Kind};
-use crate::findings::{Code, Finding, Severity};
+use crate::checks::{Code, Finding, Severity};
 use crate::matrix::Role;
 
 impl Explanation {

@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::findings::{Finding, Fix, Severity, Step};
-use crate::inspect::name_in;
+use crate::checks::{Finding, Fix, Severity, Step};
+use crate::python::inspect::name_in;
 
 /// `findings` have the worst first. One that moves torch comes before its equals, since it changes the
 /// most.
@@ -40,7 +40,7 @@ pub fn make_agree(findings: &mut [Finding]) {
 fn deferring_to(package: &str, severity: Severity) -> Vec<Fix> {
     let wait = Fix::advice(format!("an earlier fix moves {package}; check again after it"));
     let search =
-        (severity == Severity::Error).then(|| Fix::find_plan("one plan that mends both", &[]));
+        (severity == Severity::Error).then(|| Fix::find_plan("one plan that fixes both", &[]));
     [wait].into_iter().chain(search).collect()
 }
 

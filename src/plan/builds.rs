@@ -2,8 +2,8 @@
 
 use super::{packages, torch};
 use crate::checks::environment::builds::NoCudaBuild;
-use crate::findings::{Fix, Step};
-use crate::survey::Survey;
+use crate::checks::{Fix, Step};
+use crate::stack::survey::Survey;
 
 pub fn cuda_torch(survey: &Survey) -> Vec<Fix> {
     let advice =

@@ -3,18 +3,17 @@
 use itertools::Itertools;
 
 use super::packages;
-use crate::checks::Fault;
 use crate::checks::environment::caches::{StaleEntry, UnusableCache};
 use crate::checks::environment::compilers::{
     Clash, MismatchedCompiler, UnfitCompiler, WrongRelease,
 };
-use crate::findings::{Fix, Step};
+use crate::checks::{Fault, Fix, Step};
 use crate::matrix::CompilerTool;
 use crate::python::Installation;
 use crate::source::paths;
-use crate::survey::Survey;
+use crate::stack::survey::Survey;
+use crate::text::list;
 use crate::version::Version;
-use crate::words::list;
 
 pub fn unfit(unfit: &Fault<UnfitCompiler>, survey: &Survey) -> Vec<Fix> {
     let install = match (unfit.rule.tool, &unfit.found) {

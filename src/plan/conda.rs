@@ -4,13 +4,14 @@
 use std::sync::LazyLock;
 
 use itertools::{Either, Itertools};
-use regex_lite::Regex;
+use regex::Regex;
 
-use crate::findings::{Install, Step};
-use crate::inspect::name_in;
+use crate::checks::Step;
+use crate::packaging::Install;
+use crate::python::inspect::name_in;
 use crate::python::requirements::Requirement;
+use crate::python::torch::public_version;
 use crate::python::{CondaPackage, Environment};
-use crate::torch::public_version;
 
 /// The part of a build's name that says what it runs on, as in `cuda129_mkl` or `py311_cu121`.
 static FLAVOUR: LazyLock<Regex> =

@@ -7,12 +7,11 @@ use itertools::Itertools;
 use super::packages::{self, owners};
 use crate::checks::environment::integrity::{OverwrittenFile, RivalBuild};
 use crate::checks::environment::platform::{BrokenInterpreter, ExecutableStack, StaticTls};
-use crate::checks::{self, Fault};
-use crate::findings::{Fix, Step, Word};
-use crate::inspect::PackageId;
-use crate::survey::Survey;
-use crate::survey::interpreter::Defect;
-use crate::words::some;
+use crate::checks::{self, Fault, Fix, Step, Word};
+use crate::python::inspect::PackageId;
+use crate::stack::survey::Survey;
+use crate::stack::survey::interpreter::Defect;
+use crate::text::some;
 
 pub fn overwritten(faults: &[Fault<OverwrittenFile>], survey: &Survey) -> Vec<Fix> {
     let intruders = faults.iter().map(|fault| fault.intruder.name.clone()).unique().collect();

@@ -2,14 +2,13 @@
 
 use super::missing_library::{self, Supply};
 use super::{builds, compiling, conda, files, gpu, program, requirements, torch, wrong_library};
-use crate::checks::Problem;
 use crate::checks::binaries::LinkProblem;
 use crate::checks::environment::import::FailedImport;
-use crate::findings::{Code, Fix};
-use crate::survey::Survey;
-use crate::survey::linkage::Linkage;
-use crate::torch::fit::Fit;
-use crate::torch::releases::Releases;
+use crate::checks::{Code, Fix, Problem};
+use crate::python::torch::fit::Fit;
+use crate::python::torch::releases::Releases;
+use crate::stack::survey::Survey;
+use crate::stack::survey::linkage::Linkage;
 
 pub fn fixes(problem: &Problem, survey: &Survey) -> Vec<Fix> {
     if survey.environment.installation.is_program {
@@ -65,7 +64,7 @@ fn by_kind(problem: &Problem, survey: &Survey) -> Vec<Fix> {
     }
 }
 
-/// Parts a problem that no one fix mends: one wrong torch, where no torch would be right for all.
+/// Parts a problem that no one fix fixes: one wrong torch, where no torch would be right for all.
 pub fn separate(problem: Problem, survey: &Survey) -> Vec<Problem> {
     match &problem {
         Problem::TorchMismatch(faults) if !torch::serves_all(faults, survey) => {
@@ -103,7 +102,7 @@ fn failed_import(failed: &FailedImport) -> Fix {
     Fix::advice(match failed {
         FailedImport { is_extra: true, .. } => format!("if you use it, {read}"),
         _ if failed.is_absent() => "check its name, or install it".into(),
-        FailedImport { was_predicted: true, .. } => "mend the other errors first".into(),
+        FailedImport { was_predicted: true, .. } => "fix the other errors first".into(),
         _ => read.into(),
     })
 }

@@ -3,16 +3,14 @@
 use super::{packages, torch};
 use crate::checks::environment::driver::{Gap, MissingDriverSymbols, OldDriver, UnsupportedGpu};
 use crate::checks::environment::gpu_code::NoGpuCode;
-use crate::checks::{self, Fault, Problem, severity};
+use crate::checks::{self, Fault, Fix, Problem, Severity, Step, old_severity, search_path};
 use crate::cuda::{Capability, DeviceCode, ORIN_JOINS_DESKTOP};
-use crate::findings::{Fix, Severity, Step};
+use crate::machine::target::DriverSupplier;
 use crate::matrix::toolkits;
-use crate::search_steps;
 use crate::source::paths::folder_of;
-use crate::survey::Survey;
-use crate::target::DriverSupplier;
+use crate::stack::survey::Survey;
+use crate::text::list;
 use crate::version::Version;
-use crate::words::list;
 
 const ORIN_JETPACK: &str = "JetPack 7.2";
 
@@ -56,7 +54,7 @@ pub fn old_driver(faults: &[Fault<OldDriver>], survey: &Survey) -> Vec<Fix> {
         Gap::Major { spare_bridge } => {
             let bridge = spare_bridge.iter().map(|library| {
                 let summary = "on a data centre GPU, use the forward-compatibility library";
-                Fix::new(summary, [search_steps::prepend_library_path(folder_of(library))])
+                Fix::new(summary, [search_path::prepend_library_path(folder_of(library))])
             });
             let older = older_builds(faults, &format!("runs on {driver}"), survey);
             bridge.chain(older).chain([upgrade_for(survey, least_driver, cuda.major())]).collect()
@@ -86,7 +84,7 @@ pub fn missing_driver_symbols(missing: &MissingDriverSymbols, survey: &Survey) -
 }
 
 pub fn no_code(problem: &Problem, faults: &[Fault<NoGpuCode>], survey: &Survey) -> Vec<Fix> {
-    let (position, weight) = severity::worst(problem);
+    let (position, weight) = old_severity::worst(problem);
     let (worst, gpu) = (&faults[position], faults[position].gpu);
     if weight.severity == Severity::Note {
         return Vec::new();

@@ -7,12 +7,12 @@ use itertools::Itertools;
 use super::gpu::upgrade_driver;
 use crate::checks::image::baked_driver::BakedDriver;
 use crate::checks::image::requirement::{SWITCH, UnmetCondition};
-use crate::findings::{Fix, Step};
-use crate::loader::SearchLists;
+use crate::checks::search_path::{drop_from_library_path, stop_preloading};
+use crate::checks::{Fix, Step};
 use crate::matrix::toolkits;
-use crate::search_steps::{drop_from_library_path, stop_preloading};
+use crate::native::loader::SearchLists;
 use crate::source::paths;
-use crate::survey::image::{BakedLibrary, Route};
+use crate::stack::survey::image::{BakedLibrary, Route};
 use crate::version::Version;
 
 pub fn unmet_condition(unmet: &UnmetCondition) -> Vec<Fix> {

@@ -6,19 +6,18 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use super::packages;
-use crate::checks::Fault;
 use crate::checks::missing_library::{self, Diagnosis, FailedSearch, MissingLibrary, Requester};
-use crate::findings::{Fix, Step};
+use crate::checks::search_path::prepend_library_path;
+use crate::checks::{Fault, Fix, Step};
 use crate::matrix::libraries;
 use crate::python::Environment;
 use crate::python::requirements::{Markers, Requirement};
-use crate::search_steps::prepend_library_path;
 use crate::source::paths;
-use crate::survey::Survey;
-use crate::survey::copies::CopiesOnDisk;
-use crate::survey::dlopens::Opener;
+use crate::stack::survey::Survey;
+use crate::stack::survey::copies::CopiesOnDisk;
+use crate::stack::survey::dlopens::Opener;
+use crate::text::list;
 use crate::version::Version;
-use crate::words::list;
 
 /// What decides how a library is best supplied.
 #[derive(Debug)]

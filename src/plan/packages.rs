@@ -1,8 +1,7 @@
 //! Steps that change a package, with the installer that owns it.
 
-use crate::checks::{self, Fault};
-use crate::findings::{Fix, Step};
-use crate::inspect::{Origin, PackageId};
+use crate::checks::{self, Fault, Fix, Step};
+use crate::python::inspect::{Origin, PackageId};
 use crate::python::requirements::Markers;
 use crate::python::{Environment, cuda_wheels};
 use crate::source::paths::library_stem;

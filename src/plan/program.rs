@@ -1,18 +1,17 @@
-//! Fixes for a program that is not Python, which no wheel can mend.
+//! Fixes for a program that is not Python, which no wheel can fix.
 
 use itertools::Itertools;
 
 use super::conda;
-use crate::checks::Problem;
 use crate::checks::environment::driver::Gap;
 use crate::checks::missing_library::{self, Diagnosis, FailedSearch};
-use crate::findings::{Fix, Step};
+use crate::checks::{Fix, Problem, Step};
 use crate::matrix::libraries;
+use crate::native::libtorch;
 use crate::python::CondaPackage;
 use crate::source::paths;
-use crate::survey::Survey;
-use crate::torch;
-use crate::words::list;
+use crate::stack::survey::Survey;
+use crate::text::list;
 
 /// `usual` are the fixes that a Python environment would get.
 pub fn fixes(problem: &Problem, usual: Vec<Fix>, survey: &Survey) -> Vec<Fix> {
@@ -69,7 +68,7 @@ fn supply(searches: &[&FailedSearch]) -> Option<Fix> {
     ) {
         return None;
     }
-    if torch::is_library(name) {
+    if libtorch::is_library(name) {
         return Some(Fix::advice(
             "put the lib folder of the libtorch that it was built with on LD_LIBRARY_PATH",
         ));

@@ -7,12 +7,11 @@ use crate::checks::environment::platform::Numpy1Module;
 use crate::checks::environment::requirements::{
     CompanionMismatch, DuplicatePackage, Precedence, UnmetRequirement,
 };
-use crate::checks::{Fault, package_names};
-use crate::findings::{Fix, Step, Word};
+use crate::checks::{Fault, Fix, Step, Word, package_names};
 use crate::python::Environment;
-use crate::survey::Survey;
-use crate::torch::public_version;
-use crate::words::{list, some};
+use crate::python::torch::public_version;
+use crate::stack::survey::Survey;
+use crate::text::{list, some};
 
 pub fn numpy(faults: &[Fault<Numpy1Module>], survey: &Survey) -> Vec<Fix> {
     let owners = owners(&survey.environment, faults);

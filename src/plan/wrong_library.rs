@@ -6,19 +6,18 @@ use itertools::Itertools;
 
 use super::conda;
 use super::packages::{self, owners};
-use crate::checks::Fault;
 use crate::checks::environment::nvidia::{LoadedLibrary, MixedParts, WrongLibrary};
 use crate::checks::environment::order::ImportOrder;
 use crate::checks::environment::symbols::MissingSymbols;
 use crate::checks::environment::versions::{self, MissingVersion};
 use crate::checks::missing_library::Requester;
-use crate::findings::{Fix, Step, Word};
-use crate::inspect::PackageId;
-use crate::loader::Rule;
-use crate::search_steps::{drop_from_library_path, prepend_library_path, stop_preloading};
+use crate::checks::search_path::{drop_from_library_path, prepend_library_path, stop_preloading};
+use crate::checks::{Fault, Fix, Step, Word};
+use crate::native::loader::Rule;
+use crate::python::inspect::PackageId;
 use crate::source::paths::folder_of;
-use crate::survey::Survey;
-use crate::words::some;
+use crate::stack::survey::Survey;
+use crate::text::some;
 
 pub fn nvidia(WrongLibrary { library, pin, .. }: &WrongLibrary, survey: &Survey) -> Vec<Fix> {
     vec![match (&library.shadows, pin, &library.writer) {

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use serde::Deserialize;
 
-use crate::inspect::Inspector;
+use crate::python::inspect::Inspector;
 use crate::safe_url::redact;
 use crate::source::{Source, paths};
 

@@ -1,8 +1,12 @@
 //! The CUDA libraries that a package declares, by requiring the wheels that ship them.
 
 use super::requirements::Markers;
-use crate::inspect::Package;
 use crate::matrix::{CudaLibrary, LIBRARIES};
+use crate::python::inspect::Package;
+use crate::python::inspect::PackageId;
+use crate::source::paths;
+use crate::version::Version;
+use std::path::Path;
 
 /// A library that a package's metadata asks for.
 #[derive(Debug)]
@@ -54,10 +58,18 @@ pub fn declared(markers: &Markers, package: &Package) -> Vec<DeclaredLibrary> {
     found
 }
 
+/// The version of an NVIDIA library, from its wheel or else from the name of its real file.
+pub fn library_version(real: &Path, package: Option<&PackageId>) -> Option<Version> {
+    let name = paths::file_name(real);
+    let in_name = paths::library_version(&name).filter(|version| version.contains('.'));
+    let wheel = package.filter(|package| package.name.starts_with("nvidia-"));
+    wheel.and_then(|package| package.version.as_deref()).or(in_name).and_then(Version::leading)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::elf::Machine;
+    use crate::native::elf::Machine;
 
     #[test]
     fn wheels_and_the_toolkits_extras_give_sonames() {

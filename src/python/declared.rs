@@ -5,7 +5,7 @@ use std::path::Path;
 use toml::Value;
 
 use super::Installation;
-use crate::inspect::{Inspector, name_in};
+use crate::python::inspect::{Inspector, name_in};
 use crate::source::paths;
 
 /// What the project declares whose `.venv` this is, each with whether it asks for extras. Empty if

@@ -7,11 +7,11 @@ use itertools::Itertools;
 
 use super::{CondaPackage, Installation, NativeFile, Packages, conda, native, sites, torch};
 use crate::error::Result;
-use crate::inspect::{Inspector, Package, PackageId, Unread, normalise};
 use crate::matrix::libraries;
-use crate::program::{self, Part};
+use crate::native::program::{self, Part};
+use crate::python::inspect::{Inspector, Package, PackageId, Unread, normalise};
+use crate::python::torch::Build;
 use crate::source::paths;
-use crate::torch::Build;
 
 /// What `python -m venv`, virtualenv and conda put into a new environment.
 const SEED_PACKAGES: [&str; 3] = ["pip", "setuptools", "wheel"];
@@ -55,7 +55,7 @@ impl Environment {
         let import_path = roots.into_iter().filter(|root| root.module.is_none());
         let import_path: Vec<_> = import_path.map(|root| root.path).collect();
         Ok(Self {
-            torch: torch::find(inspector, &import_path, &packages, &files),
+            torch: torch::installed::find(inspector, &import_path, &packages, &files),
             python_path: sites::python_path(&inspector.system),
             unread: inspector.take_unread()?,
             installation,

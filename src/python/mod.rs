@@ -4,6 +4,7 @@ pub mod conda;
 pub mod cuda_wheels;
 pub mod declared;
 mod environment;
+pub mod inspect;
 pub mod inventory;
 mod locate;
 pub mod native;

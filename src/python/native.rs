@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 
 use super::Packages;
 use super::sites::Root;
-use crate::inspect::{Inspector, normalise};
+use crate::python::inspect::{Inspector, normalise};
 use crate::source::{Entry, Kind, Source, paths};
 
 /// Far deeper than any package, and shallow enough for the stack.

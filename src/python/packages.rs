@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::sites::Root;
-use crate::inspect::{Inspector, Package, Recorded, recorded_files};
+use crate::python::inspect::{Inspector, Package, Recorded, recorded_files};
 
 /// Every package on an import path. As a slice, the copies that an import finds, sorted by name.
 #[derive(Debug, Default)]

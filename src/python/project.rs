@@ -3,10 +3,10 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use crate::source::Sha256;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE;
 use itertools::Itertools;
-use sha2::{Digest, Sha256};
 
 use crate::error::{Error, Result};
 use crate::source::System;
@@ -71,6 +71,6 @@ fn made_by_poetry(system: &System, project: &Path) -> Vec<PathBuf> {
         .ok()
         .filter(|real| system.source.exists(real.join("pyproject.toml")));
     let Some((store, real)) = store.zip(real) else { return Vec::new() };
-    let hash = URL_SAFE.encode(Sha256::digest(real.as_os_str().as_bytes()));
+    let hash = URL_SAFE.encode(Sha256::of_bytes(real.as_os_str().as_bytes()).0);
     system.source.glob(store, &format!("*-{}-py*", &hash[..8]))
 }

@@ -8,8 +8,8 @@ use pep508_rs::{ExtraName, MarkerEnvironment, MarkerEnvironmentBuilder, VersionO
 use rayon::prelude::*;
 
 use super::Packages;
-use crate::elf::Machine;
-use crate::inspect::{Package, is_outside_name, normalise};
+use crate::native::elf::Machine;
+use crate::python::inspect::{Package, is_outside_name, normalise};
 use crate::version::Version;
 
 /// Real lines stay under 500 bytes, and the parser recurses on parentheses.

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::Installation;
 use crate::error::{AtPath, Result};
-use crate::inspect::Inspector;
+use crate::python::inspect::Inspector;
 use crate::source::{Kind, Source, System, paths};
 
 /// A place from which modules are imported.

@@ -3,10 +3,10 @@
 use itertools::Itertools;
 use serde::Serialize;
 
-use crate::findings::{Report, Table};
 use crate::matrix::{Need, libraries};
-use crate::survey::base_needs::BaseNeeds;
-use crate::words::some;
+use crate::report::{Report, Table};
+use crate::stack::survey::base_needs::BaseNeeds;
+use crate::text::some;
 
 #[derive(Serialize)]
 struct Row<'a> {

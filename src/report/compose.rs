@@ -1,13 +1,12 @@
 //! The order in which a report is put together: waive first, and fold afterwards.
 
 use super::fold;
-use super::shell::Shell;
 use super::wording::{self, Interface};
 use crate::checks::{Judgement, Omission, Problem};
-use crate::findings::Report;
+use crate::fix::shell::Shell;
 use crate::plan;
-use crate::policy::Waivers;
-use crate::survey::Survey;
+use crate::report::{Report, Waivers};
+use crate::stack::survey::Survey;
 
 /// Whom a report is for: what they have waived, and how they spell their options.
 #[derive(Debug, Default)]

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::findings::{Detail, Finding, Severity};
+use crate::checks::{Detail, Finding, Severity};
 
 /// A note or a waived finding neither hides another nor is hidden: it fails no run.
 pub(super) fn fold_consequences(findings: &mut Vec<Finding>) {
@@ -49,7 +49,7 @@ impl Finding {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::findings::{Cause, Code};
+    use crate::checks::{Cause, Code};
 
     fn cause() -> [Cause; 1] {
         [Cause::Package("a".into())]

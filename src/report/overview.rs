@@ -6,14 +6,15 @@ use itertools::Itertools;
 use serde_json::json;
 
 use crate::checks::environment::gpu_code;
-use crate::findings::{Check, Layer, Report, Table};
-use crate::probes::import::Event;
+use crate::checks::{Check, Layer};
+use crate::machine::probes::import::Event;
+use crate::python::torch::releases::Releases;
+use crate::report::{Report, Table};
 use crate::source::paths;
-use crate::survey::linkage::Linkage;
-use crate::survey::prerequisites::Prerequisites;
-use crate::survey::{SharedObject, Status, Survey};
-use crate::torch::releases::Releases;
-use crate::words::{count, either, headline, list};
+use crate::stack::survey::linkage::Linkage;
+use crate::stack::survey::prerequisites::Prerequisites;
+use crate::stack::survey::{SharedObject, Status, Survey};
+use crate::text::{count, either, headline, list};
 
 pub fn environment(survey: &Survey, report: &mut Report) {
     let Survey { environment, objects, target, .. } = survey;

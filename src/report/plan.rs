@@ -5,17 +5,17 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::compose::Audience;
-use super::shell::{Installer, Shell};
 use super::wording::plan as wording;
-use crate::checks::Problem;
-use crate::findings::{
-    FileEdit, Finding, Fix, PackageChange, Plan, Remaining, Report, Severity, Step,
+use crate::checks::{Finding, Fix, Problem, Severity, Step};
+use crate::fix::shell::{Installer, Shell};
+use crate::fix::{
+    FileEdit, Outcome, Overwrite, PackageChange, Plan, Reason, Remaining, Resolution, Stack, Trial,
 };
-use crate::inspect::{PackageId, Summary};
 use crate::plan;
-use crate::repair::{Outcome, Overwrite, Reason, Resolution, Stack, Trial};
+use crate::python::inspect::{PackageId, Summary};
+use crate::report::Report;
 use crate::source::{Edit, paths};
-use crate::words::{count, some};
+use crate::text::{count, some};
 
 /// A plan, with its steps.
 #[derive(Debug)]
@@ -74,13 +74,13 @@ impl Proposed {
             .chain(unbuilt)
             .collect_vec();
 
-        let is_unmended = |problem: &Problem| {
+        let is_unfixed = |problem: &Problem| {
             by_hand.iter().all(|it| {
                 it.code != problem.code()
                     || !problem.packages().iter().any(|name| it.packages.contains(*name))
             })
         };
-        let impasses = outcome.impasses.iter().filter(|it| is_unmended(&it.problem));
+        let impasses = outcome.impasses.iter().filter(|it| is_unfixed(&it.problem));
         let mut conflicts = impasses.map(|it| wording::conflict(it, &trial.survey)).collect_vec();
         let spell = |steps: &[Step]| steps.iter().flat_map(|step| shell.commands(step)).collect();
         conflicts

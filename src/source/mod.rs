@@ -7,6 +7,7 @@ mod confine;
 mod edit;
 mod entry;
 pub mod image;
+mod location;
 mod overlay;
 pub mod paths;
 mod progress;
@@ -14,6 +15,7 @@ pub mod remote;
 mod rights;
 pub mod saving;
 mod scratch;
+mod sha256;
 pub mod staging;
 mod system;
 pub mod wheel;
@@ -27,9 +29,11 @@ use self::archive::Archive;
 pub use self::blob::Blob;
 pub use self::edit::Edit;
 pub use self::entry::{Entry, FileId, Kind, Metadata};
+pub use self::location::Location;
 pub use self::overlay::Overlay;
 pub use self::progress::Progress;
 pub use self::scratch::Scratch;
+pub use self::sha256::Sha256;
 pub use self::system::{System, Variables};
 
 /// The largest file that is read whole. A wheel's `RECORD` reaches a few megabytes.

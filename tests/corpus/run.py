@@ -75,7 +75,7 @@ def fix(original: Environment, stackcheck: Path, driver: Path) -> Complaints:
 
 
 def applied_plan(original: Environment, stackcheck: Path, driver: Path) -> Complaints:
-    """`fix --apply` must mend a broken case, and leave a healthy one as it is."""
+    """`fix --apply` must fix a broken case, and leave a healthy one as it is."""
     env = original.copy(original.folder.with_name("being-fixed"))
     plan = env.fix(stackcheck, "--apply", "--yes")["plan"]
     if not env.case.fails_with:
@@ -94,7 +94,7 @@ def applied_plan(original: Environment, stackcheck: Path, driver: Path) -> Compl
 
 
 def undone(env: Environment, original: Environment, script: str) -> Complaints:
-    """Undo must bring back each file and each package. A lost file that was mended may stay."""
+    """Undo must bring back each file and each package. A lost file that was fixed may stay."""
 
     def sizes(folder: Path) -> set[tuple[str, int]]:
         files = (it for it in folder.rglob("*") if it.is_file() and it.suffix != ".pyc")

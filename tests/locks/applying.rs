@@ -7,7 +7,7 @@ use crate::project::{Wheel, refusal};
 use crate::support::{Run, assert_mentions, has_program, skip};
 
 #[test]
-fn it_mends_checks_again_and_can_be_undone() {
+fn it_fixes_checks_again_and_can_be_undone() {
     let Some(user) = User::of(kernels()).map(|it| it.having(BROKEN)) else { return };
     assert_mentions(
         refusal(&mut user.stackcheck("fix env --no-host --apply")),
@@ -215,7 +215,7 @@ fn with_wrapper() -> Vec<Upload> {
 }
 
 #[test]
-fn every_list_in_use_is_mended_and_installed() {
+fn every_list_in_use_is_fixed_and_installed() {
     let Some(user) = User::of(with_wrapper()) else { return };
     let main = "dependencies = ['torch==2.10.0']";
     let rows = [

@@ -252,6 +252,6 @@ fn a_real_libcuda_fails_on_a_read_only_proc() {
     let finding = report.only("error", "sandbox-blocks-cuda");
     assert_eq!(finding["evidence"]["cuinit"], 304);
 
-    let mended = format!("mount -o remount,bind,ro /proc\n{}", first_fix(finding));
-    host_with(&libraries, &mended).report().only("error", "no-driver");
+    let fixed = format!("mount -o remount,bind,ro /proc\n{}", first_fix(finding));
+    host_with(&libraries, &fixed).report().only("error", "no-driver");
 }

@@ -9,7 +9,7 @@ pub const PLAIN_PATH: &str = "/var/lib/lxc/llm/config";
 
 /// The one fault in a container, which `--write` must clear at once and for good.
 #[track_caller]
-pub fn mend(server: &Server, arguments: &[&str], severity: &str, code: &str) -> Value {
+pub fn fix(server: &Server, arguments: &[&str], severity: &str, code: &str) -> Value {
     let lxc = |flags: &[&str]| server.command(&["lxc"]).args(arguments).args(flags).report();
     let finding = lxc(&[]).only(severity, code).clone();
     lxc(&["--write"]).assert_clean();
@@ -32,7 +32,7 @@ fn a_kernel_upgrade_blocks_uvm() {
     Server::before_upgrade().command(&["lxc", "101"]).report().assert_clean();
 
     let server = Server::after_upgrade();
-    let finding = mend(&server, &["101"], "error", "lxc-device-blocked");
+    let finding = fix(&server, &["101"], "error", "lxc-device-blocked");
     assert_eq!(finding["location"]["line"], 12);
     assert_mentions(
         first_fix(&finding),
@@ -49,7 +49,7 @@ fn a_kernel_upgrade_blocks_uvm() {
 fn gpus_that_went_to_vfio_are_unmounted() {
     let server = Server::before_upgrade();
     server.give_to_vfio(&BUSES[4..]);
-    let finding = mend(&server, &["101"], "error", "lxc-gpu-gone");
+    let finding = fix(&server, &["101"], "error", "lxc-gpu-gone");
     assert_mentions(
         finding,
         &["/dev/nvidia4", "/dev/nvidia7", "0000:91:00.0 on NUMA node 1", "vfio-pci"],
@@ -67,7 +67,7 @@ fn one_numa_node_is_kept_and_the_wildcard_narrowed() {
     assert_mentions(refused.stderr, &["no GPU would be left on NUMA node 2", "on 0 and 1"]);
     assert_eq!(server.config(), PROXMOX);
 
-    mend(&server, &["101", "--numa-node", "1"], "error", "lxc-gpu-on-other-node");
+    fix(&server, &["101", "--numa-node", "1"], "error", "lxc-gpu-on-other-node");
     let config = server.config();
     assert_mentions(&config, &["c 195:4 rwm", "c 195:255 rwm", "/dev/nvidia4 ", "c 226:* rwm"]);
     assert!(!["c 195:* ", "c 195:3 ", "/dev/nvidia3 "].iter().any(|gone| config.contains(gone)));
@@ -113,7 +113,7 @@ fn a_rule_that_is_not_in_force_does_not_help() {
     for config in configs {
         let server = Server::after_upgrade();
         server.configure(config);
-        mend(&server, &["101"], "error", "lxc-device-blocked");
+        fix(&server, &["101"], "error", "lxc-device-blocked");
     }
 }
 
@@ -122,13 +122,13 @@ fn a_rule_that_lxc_cannot_read_is_dropped_on_v2_and_stops_the_start_on_v1() {
     let server = Server::before_upgrade();
     let config = PROXMOX.replacen("c 504:* rwm", "c 504:*", 1);
     server.configure(&config);
-    let evidence = &mend(&server, &["101"], "error", "lxc-syntax")["evidence"];
+    let evidence = &fix(&server, &["101"], "error", "lxc-syntax")["evidence"];
     assert_eq!(evidence["blocked_as_written"][0], "/dev/nvidia-uvm");
     assert_eq!(evidence["stops_start"], Value::Null);
 
     server.0.write("/sys/fs/cgroup/devices/devices.list", "a *:* rwm\n");
     server.configure(config.replace("cgroup2", "cgroup"));
-    assert_eq!(mend(&server, &["101"], "error", "lxc-syntax")["evidence"]["stops_start"], true);
+    assert_eq!(fix(&server, &["101"], "error", "lxc-syntax")["evidence"]["stops_start"], true);
 }
 
 #[test]
@@ -139,7 +139,7 @@ fn a_rule_for_everything_must_be_a_bare_a_where_it_counts() {
     server.command(&["lxc", "101"]).report().assert_clean();
 
     server.configure(with_line(rule));
-    assert_eq!(mend(&server, &["101"], "error", "lxc-syntax")["evidence"]["stops_start"], true);
+    assert_eq!(fix(&server, &["101"], "error", "lxc-syntax")["evidence"]["stops_start"], true);
     assert_eq!(server.config(), with_line("lxc.cgroup2.devices.allow: a"));
 }
 
@@ -147,7 +147,7 @@ fn a_rule_for_everything_must_be_a_bare_a_where_it_counts() {
 fn a_misspelled_allow_denies() {
     let server = Server::after_upgrade();
     server.configure(with_line("unprivileged: 1\nlxc.cgroup2.devices.allowed: c 509:* rwm"));
-    let finding = mend(&server, &["101"], "error", "lxc-syntax");
+    let finding = fix(&server, &["101"], "error", "lxc-syntax");
     assert_eq!(finding["evidence"]["blocked_as_written"][0], "/dev/nvidia-uvm");
 }
 
@@ -163,7 +163,7 @@ fn a_missing_folder_may_be_included_and_a_lone_denial_closes_the_filter() {
     server.command(&["lxc", "llm"]).report().assert_clean();
 
     server.0.write(PLAIN_PATH, format!("{PLAIN}{userns}lxc.cgroup2.devices.deny = c 5:1 rwm\n"));
-    mend(&server, &["llm"], "error", "lxc-device-blocked");
+    fix(&server, &["llm"], "error", "lxc-device-blocked");
 }
 
 #[test]
@@ -171,7 +171,7 @@ fn a_v1_host_reads_the_other_keys() {
     let server = Server::before_upgrade();
     server.0.write("/sys/fs/cgroup/devices/devices.list", "a *:* rwm\n");
     assert_mentions(
-        mend(&server, &["101"], "error", "lxc-device-blocked"),
+        fix(&server, &["101"], "error", "lxc-device-blocked"),
         &["the host has cgroup v1"],
     );
     assert_mentions(server.config(), &["lxc.cgroup.devices.allow: c 504:* rwm"]);
@@ -186,7 +186,7 @@ fn a_stale_rule_that_opens_another_driver_goes_unless_that_device_is_mounted() {
 
     server.configure(PROXMOX);
     assert_mentions(
-        mend(&server, &["101"], "warning", "lxc-stale-rule"),
+        fix(&server, &["101"], "warning", "lxc-stale-rule"),
         &["507 now belongs to kfd"],
     );
 }
@@ -195,11 +195,11 @@ fn a_stale_rule_that_opens_another_driver_goes_unless_that_device_is_mounted() {
 fn a_missing_mount_is_added_in_the_files_own_style() {
     let server = Server::before_upgrade();
     server.configure(without("uvm", PROXMOX));
-    mend(&server, &["101"], "error", "lxc-mount-missing");
+    fix(&server, &["101"], "error", "lxc-mount-missing");
     assert_eq!(server.config(), PROXMOX);
 
     server.configure("arch: amd64\ndev0: /dev/nvidia0\ndev2: /dev/nvidiactl\nunprivileged: 1");
-    mend(&server, &["101"], "error", "lxc-mount-missing");
+    fix(&server, &["101"], "error", "lxc-mount-missing");
     assert_mentions(
         server.config(),
         &["1\ndev1: /dev/nvidia-uvm,mode=0666\ndev3: /dev/nvidia-uvm-tools"],
@@ -239,7 +239,7 @@ fn plain_lxc_follows_its_includes() {
     server.command(&["lxc", "llm"]).report().assert_clean();
 
     server.0.write(extra, "");
-    let finding = mend(&server, &["llm"], "error", "lxc-device-blocked");
+    let finding = fix(&server, &["llm"], "error", "lxc-device-blocked");
     assert_mentions(first_fix(&finding), &["lxc-stop -n llm\nlxc-start -n llm"]);
 
     for (include, reason) in [("/absent", "No such file"), (PLAIN_PATH, "probably a loop")] {
@@ -263,7 +263,7 @@ fn harmless_ways_of_saving_change_nothing() {
     for variant in variants {
         let server = Server::after_upgrade();
         server.configure(variant(PROXMOX));
-        let finding = mend(&server, &["101"], "error", "lxc-device-blocked");
+        let finding = fix(&server, &["101"], "error", "lxc-device-blocked");
         assert_eq!(finding["evidence"]["stale_majors"], serde_json::json!([504, 507]));
         let config = server.config();
         assert!([0, config.matches('\n').count()].contains(&config.matches("\r\n").count()));
@@ -290,12 +290,12 @@ fn a_line_that_would_be_misread_is_named_and_corrected() {
     for (line, message) in rows {
         let server = Server::before_upgrade();
         server.configure(PROXMOX.replacen(rule, &line, 1));
-        assert_mentions(&mend(&server, &["101"], "error", "lxc-syntax")["message"], &[message]);
+        assert_mentions(&fix(&server, &["101"], "error", "lxc-syntax")["message"], &[message]);
         assert_eq!(server.config(), PROXMOX);
     }
     let server = Server::before_upgrade();
     server.0.write(PLAIN_PATH, PLAIN.replace("allow = c 504", "allow: c 504"));
-    assert_mentions(mend(&server, &["llm"], "error", "lxc-syntax"), &["only Proxmox takes `:`"]);
+    assert_mentions(fix(&server, &["llm"], "error", "lxc-syntax"), &["only Proxmox takes `:`"]);
 }
 
 #[test]
@@ -313,7 +313,7 @@ fn a_mount_that_would_not_give_the_node_is_named_and_corrected() {
     let server = Server::before_upgrade();
     for (line, message) in rows {
         server.configure(PROXMOX.replace(mount, &line));
-        assert_mentions(&mend(&server, &["101"], "error", "lxc-syntax")["message"], &[message]);
+        assert_mentions(&fix(&server, &["101"], "error", "lxc-syntax")["message"], &[message]);
         assert_eq!(server.config(), PROXMOX);
     }
     let harmless = [
@@ -347,7 +347,7 @@ fn a_rule_that_may_be_another_devices_stays() {
 fn one_numa_node_is_kept_where_every_device_is_allowed() {
     let server = Server::before_upgrade();
     server.configure(with_line("lxc.cgroup2.devices.allow: a"));
-    mend(&server, &["101", "--numa-node", "1"], "error", "lxc-gpu-on-other-node");
+    fix(&server, &["101", "--numa-node", "1"], "error", "lxc-gpu-on-other-node");
     assert_mentions(server.config(), &["deny: c 195:0 rwm", "deny: c 195:3 rwm"]);
 }
 
@@ -355,9 +355,7 @@ fn one_numa_node_is_kept_where_every_device_is_allowed() {
 fn the_lasting_cure_is_offered_only_where_it_is_enough() {
     let server = Server::after_upgrade();
     server.configure(PROXMOX.replace("c 195:*", "c 1:3"));
-    assert!(
-        !mend(&server, &["101"], "error", "lxc-device-blocked").to_string().contains("pct set")
-    );
+    assert!(!fix(&server, &["101"], "error", "lxc-device-blocked").to_string().contains("pct set"));
 }
 
 #[test]

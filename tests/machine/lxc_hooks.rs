@@ -1,6 +1,6 @@
 //! `lxc` beside hooks. Every `Server` has those of Proxmox and LXCFS.
 
-use crate::lxc::{mend, with_line, without};
+use crate::lxc::{fix, with_line, without};
 use crate::server::{BUSES, Server};
 use crate::support::{Report, Run, assert_mentions, first_fix};
 
@@ -73,7 +73,7 @@ fn our_own_recipe_is_known_by_its_text_on_any_storage() {
 }
 
 #[test]
-fn an_unknown_hook_casts_doubt_only_on_what_it_could_mend() {
+fn an_unknown_hook_casts_doubt_only_on_what_it_could_fix() {
     let rows = [
         (HOOKSCRIPT, [LIKELY; 4]),
         ("lxc.hook.pre-start: /root/mine", [SURE, SURE, LIKELY, LIKELY]),
@@ -123,7 +123,7 @@ fn write_adds_no_mount_and_removes_no_gpu_beside_an_unknown_hook() {
     left_alone(&with_line(HOOKSCRIPT), "lxc-gpu-gone");
 
     server.0.write(SNIPPET, RECIPE);
-    mend(&server, &["101"], "error", "lxc-gpu-gone");
+    fix(&server, &["101"], "error", "lxc-gpu-gone");
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn a_stale_rule_is_removed_beside_the_stock_hooks_and_only_reported_beside_other
     assert_eq!(server.config(), with_line(HOOKSCRIPT));
 
     server.0.write(SNIPPET, RECIPE);
-    mend(&server, &["101"], "warning", "lxc-stale-rule");
+    fix(&server, &["101"], "warning", "lxc-stale-rule");
 }
 
 #[test]
@@ -163,7 +163,7 @@ fn nvidias_hook_gives_what_its_variables_ask_for() {
     assert_mentions(asking("=MIG-1234").skipped("gpu-count").unwrap(), &["GPU MIG-1234"]);
 
     server.configure(NVIDIA_HOOK);
-    mend(&server, &["101", "--numa-node", "1"], "error", "lxc-gpu-on-other-node");
+    fix(&server, &["101", "--numa-node", "1"], "error", "lxc-gpu-on-other-node");
     assert_mentions(summary(&server.config()), &["4 GPUs"]);
 }
 
@@ -172,7 +172,7 @@ fn nvidias_hook_gives_uvm_only_for_compute_and_does_not_load_it() {
     let server = Server::after_upgrade();
     for config in [NVIDIA_HOOK.replace("compute,", ""), without("CAPABILITIES", NVIDIA_HOOK)] {
         server.configure(config);
-        mend(&server, &["101"], "error", "lxc-mount-missing");
+        fix(&server, &["101"], "error", "lxc-mount-missing");
         assert_eq!(server.config(), NVIDIA_HOOK);
     }
     server.boot("6.17.2-1-pve", "237 nvidia-caps");

@@ -7,7 +7,7 @@ use std::process::{Command, Output};
 use crate::server::{CONFIG, PROXMOX, Server};
 use crate::support::{BINARY, Run, assert_mentions, has_program, skip};
 
-fn mended() -> String {
+fn fixed() -> String {
     let server = Server::after_upgrade();
     server.command(&["lxc", "101", "--write"]).report().assert_clean();
     server.config()
@@ -30,7 +30,7 @@ fn fix_writes_nothing_and_its_diff_applies() {
     }
     let report = server.0.write("report", outcome.stdout);
     assert_eq!(Command::new("patch").arg(server.0.path(CONFIG)).arg(report).run().status, 0);
-    assert_eq!(server.config(), mended());
+    assert_eq!(server.config(), fixed());
 }
 
 #[test]
@@ -43,7 +43,7 @@ fn write_keeps_a_backup_the_mode_and_bytes_that_are_not_text() {
 
     let outcome = server.command(&["lxc", "101", "--write"]).run();
     assert_mentions(outcome.stdout, &["101.conf.bak-2", "pct stop 101\n  pct start 101"]);
-    assert_eq!(fs::read(&path).unwrap(), with_comment(&mended()));
+    assert_eq!(fs::read(&path).unwrap(), with_comment(&fixed()));
     assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o640);
     assert_eq!(fs::read(server.0.path(format!("{CONFIG}.bak-2"))).unwrap(), with_comment(PROXMOX));
     assert_eq!(fs::read_to_string(earlier).unwrap(), "an earlier backup");
@@ -67,7 +67,7 @@ fn killed_at_any_call_that_changes_a_file_it_leaves_the_old_or_the_new() {
     if !has_program("strace") {
         return skip("strace is not installed");
     }
-    let (server, new) = (Server::after_upgrade(), mended());
+    let (server, new) = (Server::after_upgrade(), fixed());
     let mut left = Vec::new();
     for call in ["fchown", "fchmod", "write", "fsync", "/^rename"] {
         for nth in 1.. {
@@ -96,5 +96,5 @@ fn write_needs_nothing_that_etc_pve_refuses_and_survives_a_full_disk() {
     assert_eq!(fs::read_dir(server.0.path("/etc/pve/lxc")).unwrap().count(), 1);
 
     assert!(write_with(&server, "/chmod|chown|^link|^symlink|xattr:error=EPERM").status.success());
-    assert_eq!(server.config(), mended());
+    assert_eq!(server.config(), fixed());
 }

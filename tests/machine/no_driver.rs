@@ -85,7 +85,7 @@ fn missing_headers_are_named_as_each_distribution_names_them() {
 }
 
 #[test]
-fn a_failed_build_quotes_its_cause_and_is_mended_for_it() {
+fn a_failed_build_quotes_its_cause_and_is_fixed_for_it() {
     let rows = [
         (PROXMOX, API_CHANGED, "--only-upgrade"),
         (FEDORA, API_CHANGED, "dnf upgrade"),

@@ -151,7 +151,7 @@ fn loading_the_uvm_module_makes_no_node() {
 }
 
 #[test]
-fn the_unit_that_the_fix_writes_mends_it() {
+fn the_unit_that_the_fix_writes_fixes_it() {
     for has_helper in [true, false] {
         let machine = Installed::working(PROXMOX);
         let files = &machine.server.0;

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use itertools::Itertools;
-use regex_lite::Regex;
+use regex::Regex;
 
 use crate::support::{Run, stackcheck};
 use crate::transcript::blocks;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use itertools::Itertools;
-use regex_lite::Regex;
+use regex::Regex;
 
 /// What depends on the size of the wheels, or on the Python that runs the tests.
 static MEASURES: LazyLock<Regex> = LazyLock::new(|| {
@@ -51,7 +51,7 @@ fn is_excerpt(shown: &str, printed: &str) -> bool {
     let plain = |line: &str| MEASURES.replace_all(line, "").split_whitespace().join(" ") + "\n";
     let pattern = shown.trim_end().lines().map(|line| match line.trim() {
         "..." => "(?:.*\n)*".to_owned(),
-        _ => regex_lite::escape(&plain(line)),
+        _ => regex::escape(&plain(line)),
     });
     let pattern = Regex::new(&format!("^{}$", pattern.collect::<String>())).unwrap();
     pattern.is_match(&printed.trim_end().lines().map(plain).collect::<String>())

@@ -99,7 +99,7 @@ reason = "Until the next build"
 
 [[waivers]]
 code = "numpy-abi"
-reason = "Long mended"
+reason = "Long fixed"
 "#;
     pin(&root, "waivers", &format!("environments = ['env']{TARGETS}{waivers}"));
     let line =

@@ -9,7 +9,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use itertools::Itertools;
-use regex_lite::Regex;
+use regex::Regex;
 
 use crate::support::{BINARY, Run, Scratch};
 

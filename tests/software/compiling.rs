@@ -1,4 +1,4 @@
-//! What packages need in order to compile as they run. Each fault is mended into its healthy twin.
+//! What packages need in order to compile as they run. Each fault is fixed into its healthy twin.
 
 use std::fs::File;
 use std::time::{Duration, SystemTime};

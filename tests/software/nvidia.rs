@@ -28,7 +28,7 @@ fn cudnn(env: &Env, version: &str) {
 }
 
 #[test]
-fn an_old_wheel_is_named_with_the_pin_that_mends_it() {
+fn an_old_wheel_is_named_with_the_pin_that_fixes_it() {
     let env = Env::new();
     torch_with(&env, "libnccl.so.2", "ncclCommRegister")
         .requires("nvidia-nccl-cu12==2.21.5")

@@ -139,7 +139,7 @@ fn a_cuda_extension_on_a_cpu_torch() {
 }
 
 #[test]
-fn another_cuda_major_is_not_mended_by_its_runtime_wheel() {
+fn another_cuda_major_is_not_fixed_by_its_runtime_wheel() {
     let env = Env::new();
     env.torch("2.10.0+cu128", NEW).install();
     env.package("torchaudio", "2.11.0")

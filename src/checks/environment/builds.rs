@@ -1,9 +1,9 @@
 //! Packages that lack a build for the GPU, or for torch's CUDA version.
 
 use crate::checks::fault::{Fault, Groups, separately};
-use crate::findings::{Cause, Code};
-use crate::survey::Survey;
-use crate::survey::builds::CudaBuilds;
+use crate::checks::{Cause, Code};
+use crate::stack::survey::Survey;
+use crate::stack::survey::builds::CudaBuilds;
 use crate::version::Version;
 
 /// A torch that cannot use the target's GPU.

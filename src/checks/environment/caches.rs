@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
+use crate::checks::Code;
 use crate::checks::fault::{Fault, Groups, by_package, grouped, separately};
-use crate::findings::Code;
-use crate::loader::Failure;
 use crate::matrix::Need;
-use crate::survey::Survey;
+use crate::native::loader::Failure;
+use crate::stack::survey::Survey;
 
 /// Docker's default.
 const SMALL_SHARED_MEMORY_KIB: u64 = 64 << 10;

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
+use crate::checks::Code;
 use crate::checks::fault::{Fault, Groups, grouped, separately};
 use crate::cuda::Capability;
-use crate::findings::Code;
 use crate::matrix::{Compiler, CompilerTool, Missed, gpus};
-use crate::survey::Survey;
-use crate::survey::compilers::CompilerUse;
-use crate::survey::tools::HostCompiler;
+use crate::stack::survey::Survey;
+use crate::stack::survey::compilers::CompilerUse;
+use crate::stack::survey::tools::HostCompiler;
 use crate::version::Version;
 
 /// A compiler that a package needs at run time, which is missing or does not know a GPU.

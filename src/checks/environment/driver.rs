@@ -5,13 +5,12 @@ use std::path::PathBuf;
 
 use itertools::Itertools;
 
-use crate::checks::Omission;
 use crate::checks::fault::{Fault, Groups, by_package, grouped, separately};
+use crate::checks::{Cause, Code, Omission};
 use crate::cuda::Capability;
-use crate::findings::{Cause, Code};
+use crate::machine::target::Driver;
 use crate::matrix::{gpus, toolkits};
-use crate::survey::{SharedObject, Survey};
-use crate::target::Driver;
+use crate::stack::survey::{SharedObject, Survey};
 use crate::version::Version;
 
 /// Something that is newer than the tables in `matrix/`.

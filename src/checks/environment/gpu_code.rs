@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use itertools::Itertools;
 
 use crate::checks::fault::{Fault, Groups, grouped};
+use crate::checks::{Cause, Code};
 use crate::cuda::{Capability, DeviceCode, Suffix};
-use crate::elf::fatbin;
-use crate::findings::{Cause, Code};
 use crate::matrix::{Need, libraries};
-use crate::survey::{SharedObject, Survey};
-use crate::torch;
+use crate::native::elf::fatbin;
+use crate::native::libtorch;
+use crate::stack::survey::{SharedObject, Survey};
 
 /// A library with kernels, none of which run on one GPU, and with no variant whose do.
 #[derive(Debug, Clone)]
@@ -114,7 +114,7 @@ fn fault(
 
 /// A few of torch's kernels are built for more GPUs than the rest, and are no use alone.
 fn code_that_counts(object: &SharedObject) -> Vec<DeviceCode> {
-    match object.file.top_level() == "torch" || torch::is_library(object.file.name()) {
+    match object.file.top_level() == "torch" || libtorch::is_library(object.file.name()) {
         true => fatbin::prevailing(&object.gpu_code),
         false => object.gpu_code.keys().copied().collect(),
     }

@@ -5,14 +5,13 @@ use std::path::PathBuf;
 
 use itertools::Itertools;
 
-use crate::checks::Omission;
 use crate::checks::fault::{Fault, Groups, separately};
-use crate::findings::{Cause, Code};
-use crate::inspect::PackageId;
+use crate::checks::{Cause, Code, Omission};
+use crate::machine::probes::child::{Ending, Finished};
+use crate::machine::probes::import::Event;
 use crate::matrix::{Need, libraries};
-use crate::probes::child::{Ending, Finished};
-use crate::probes::import::Event;
-use crate::survey::{SharedObject, Survey};
+use crate::python::inspect::PackageId;
+use crate::stack::survey::{SharedObject, Survey};
 
 /// One run of the real interpreter.
 #[derive(Debug)]

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use crate::checks::fault::{Fault, Groups, grouped};
-use crate::findings::{Cause, Code};
-use crate::inspect::{Package, PackageId};
+use crate::checks::{Cause, Code};
 use crate::matrix::{PACKAGES, Preferred, libraries};
+use crate::python::inspect::{Package, PackageId};
 use crate::python::variants;
 use crate::source::paths;
-use crate::survey::integrity::{Contested, Damaged};
-use crate::survey::{FileName, Survey};
+use crate::stack::survey::integrity::{Contested, Damaged};
+use crate::stack::survey::{FileName, Survey};
 use crate::version::Version;
 
 /// A file of the package that is meant, which holds another package's bytes.

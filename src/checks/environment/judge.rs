@@ -10,11 +10,10 @@ use super::{
     platform, requirements, symbols, torch_abi, versions,
 };
 use crate::checks::fault::{Excuse, Fault, Groups};
-use crate::checks::{Judgement, Omission, Problem, severity};
-use crate::findings::{Layer, Severity};
-use crate::inspect::Unread;
-use crate::survey::Survey;
-use crate::survey::interpreter::Defect;
+use crate::checks::{Judgement, Layer, Omission, Problem, Severity, old_severity};
+use crate::python::inspect::Unread;
+use crate::stack::survey::Survey;
+use crate::stack::survey::interpreter::Defect;
 
 /// Findings of one severity and layer are reported in this order.
 const CHECKS: &[fn(&Survey) -> Vec<Problem>] = &[
@@ -25,7 +24,7 @@ const CHECKS: &[fn(&Survey) -> Vec<Problem>] = &[
     |survey| each(integrity::overwritten(survey), Problem::OverwrittenFile),
     |survey| each(integrity::rival_builds(survey), Problem::RivalBuild),
     |survey| each(integrity::shared(survey), Problem::SharedFile),
-    |survey| severity::separate(each(integrity::lost(survey), Problem::LostFile)),
+    |survey| old_severity::separate(each(integrity::lost(survey), Problem::LostFile)),
     |survey| each(platform::broken_interpreter(survey), Problem::BrokenInterpreter),
     |survey| each(platform::foreign(survey), Problem::ForeignObject),
     |survey| each(platform::damaged(survey), Problem::DamagedObject),
@@ -64,7 +63,7 @@ pub fn users_of_errors(judgement: &Judgement) -> BTreeSet<String> {
     let errors = judgement
         .problems
         .iter()
-        .filter(|problem| severity::weigh(problem).severity == Severity::Error);
+        .filter(|problem| old_severity::weigh(problem).severity == Severity::Error);
     errors.flat_map(Problem::faults).filter_map(|fault| fault.user()).map(str::to_owned).collect()
 }
 
@@ -79,7 +78,7 @@ pub fn excuse_unreached(unreached: &BTreeSet<String>, judgement: &mut Judgement)
 pub fn judge_import(survey: &Survey, run: &ImportRun, judgement: &mut Judgement) {
     judgement.problems.iter_mut().for_each(|problem| overrule(run, problem));
     let foretells_failure = |problem: &Problem| {
-        severity::weigh(problem).severity == Severity::Error
+        old_severity::weigh(problem).severity == Severity::Error
             && problem.code().page().layer >= Layer::Packages
     };
     let was_predicted = judgement.problems.iter().any(foretells_failure);

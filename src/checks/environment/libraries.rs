@@ -6,14 +6,14 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::torch_abi;
+use crate::checks::Cause;
 use crate::checks::fault::{Fault, Groups, grouped};
 use crate::checks::missing_library::{Diagnosis, FailedSearch, MissingLibrary, Requester};
-use crate::findings::Cause;
-use crate::inspect::PackageId;
-use crate::loader::{Attempt, Failure, Load};
 use crate::matrix::{Need, libraries};
-use crate::survey::dlopens::{Dlopen, Opener};
-use crate::survey::{FileNeed, Survey};
+use crate::native::loader::{Attempt, Failure, Load};
+use crate::python::inspect::PackageId;
+use crate::stack::survey::dlopens::{Dlopen, Opener};
+use crate::stack::survey::{FileNeed, Survey};
 use crate::version::Version;
 
 /// One failed request for a library.

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use itertools::Itertools;
 
 use crate::checks::fault::{Fault, Groups, grouped, separately};
-use crate::findings::{Cause, Code};
-use crate::inspect::{Package, PackageId};
-use crate::loader::{Library, MissingSymbol, Rule};
+use crate::checks::{Cause, Code};
 use crate::matrix::libraries::{cuda_library, cuda_library_of_symbol};
+use crate::native::loader::{Library, MissingSymbol, Rule};
+use crate::python::inspect::{Package, PackageId};
 use crate::python::requirements::Requirement;
 use crate::source::paths::{self, folder_of};
-use crate::survey::near_misses::UnboundSymbol;
-use crate::survey::{LoadFailure, Survey};
+use crate::stack::survey::near_misses::UnboundSymbol;
+use crate::stack::survey::{LoadFailure, Survey};
 use crate::version::Version;
 
 /// The copy of one of NVIDIA's libraries that the loader picks.

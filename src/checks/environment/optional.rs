@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 
+use crate::checks::Code;
 use crate::checks::fault::{Fault, Groups, by_package};
-use crate::elf::ElfError;
-use crate::findings::Code;
-use crate::loader::{Failure, Load};
-use crate::survey::{FileNeed, SharedObject, Status, Survey};
+use crate::native::elf::ElfError;
+use crate::native::loader::{Failure, Load};
+use crate::stack::survey::{FileNeed, SharedObject, Status, Survey};
 
 /// A file that would not load, and may not be needed.
 #[derive(Debug, Clone)]

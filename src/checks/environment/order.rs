@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use super::optional::{Trouble, trouble_in};
+use crate::checks::Code;
 use crate::checks::fault::{Fault, Groups, grouped};
-use crate::findings::Code;
-use crate::loader::{Failure, Load};
-use crate::survey::dlopens::Dlopen;
-use crate::survey::{Survey, WrongOrder};
+use crate::native::loader::{Failure, Load};
+use crate::stack::survey::dlopens::Dlopen;
+use crate::stack::survey::{Survey, WrongOrder};
 
 /// Something that works only if torch is imported before it, or only if torch is not.
 #[derive(Debug, Clone)]

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use itertools::Itertools;
 
 use crate::checks::fault::{Fault, Groups, by_package, grouped, separately};
-use crate::elf::{ElfError, Machine};
-use crate::findings::{Cause, Code};
-use crate::inspect::PackageId;
-use crate::loader::Failure;
-use crate::survey::interpreter::Defect;
-use crate::survey::{FileName, SharedObject, Status, Survey};
+use crate::checks::{Cause, Code};
+use crate::native::elf::{ElfError, Machine};
+use crate::native::loader::Failure;
+use crate::python::inspect::PackageId;
+use crate::stack::survey::interpreter::Defect;
+use crate::stack::survey::{FileName, SharedObject, Status, Survey};
 use crate::version::Version;
 
 /// A `bin/python` that cannot start.

@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use crate::checks::fault::{Fault, Groups, grouped};
-use crate::findings::{Cause, Code};
-use crate::inspect::{Package, PackageId};
+use crate::checks::{Cause, Code};
 use crate::matrix::{Companions, PACKAGES};
 use crate::python::Environment;
+use crate::python::inspect::{Package, PackageId};
 use crate::python::requirements::Requirement;
+use crate::python::torch::public_version;
 use crate::source::paths;
-use crate::survey::Survey;
-use crate::torch::public_version;
+use crate::stack::survey::Survey;
 
 /// A requirement that what is installed does not meet.
 #[derive(Debug, Clone)]

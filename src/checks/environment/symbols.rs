@@ -6,11 +6,11 @@ use itertools::Itertools;
 
 use super::{nvidia, torch_abi};
 use crate::checks::fault::{Fault, Groups, by_package};
-use crate::findings::{Cause, Code};
-use crate::loader::{Failure, Load, LoadError, MissingSymbol, Rule};
-use crate::survey::near_misses::UnboundSymbol;
-use crate::survey::{LoadFailure, Survey};
-use crate::torch;
+use crate::checks::{Cause, Code};
+use crate::native::libtorch;
+use crate::native::loader::{Failure, Load, LoadError, MissingSymbol, Rule};
+use crate::stack::survey::near_misses::UnboundSymbol;
+use crate::stack::survey::{LoadFailure, Survey};
 
 /// Symbols that a file imports, and nothing in its load defines.
 #[derive(Debug, Clone)]
@@ -70,7 +70,7 @@ fn outsider_in(survey: &Survey, load: &Load) -> Option<PathBuf> {
 fn fault(survey: &Survey, failure: &LoadFailure) -> Option<Fault<MissingSymbols>> {
     let is_torch_mismatch = torch_abi::kind_of(survey, failure).is_some();
     let is_for_another_check = |symbol: &MissingSymbol| {
-        (is_torch_mismatch && torch::owns(symbol.name.as_bytes()))
+        (is_torch_mismatch && libtorch::owns(symbol.name.as_bytes()))
             || nvidia::provider_of(failure, symbol).is_some()
     };
     let symbols = failure.failure.symbols().iter().filter(|symbol| !is_for_another_check(symbol));

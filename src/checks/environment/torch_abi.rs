@@ -6,14 +6,15 @@ use std::path::PathBuf;
 use itertools::Itertools;
 
 use crate::checks::fault::{Fault, Groups, grouped};
-use crate::findings::{Cause, Code};
-use crate::loader::Failure;
+use crate::checks::{Cause, Code};
 use crate::matrix::libraries;
+use crate::native::libtorch;
+use crate::native::loader::Failure;
 use crate::python::requirements::Requirement;
-use crate::survey::near_misses::UnboundSymbol;
-use crate::survey::{LoadFailure, Survey};
-use crate::torch::index::ReleaseSet;
-use crate::torch::{self, Build};
+use crate::python::torch::Build;
+use crate::python::torch::index::ReleaseSet;
+use crate::stack::survey::near_misses::UnboundSymbol;
+use crate::stack::survey::{LoadFailure, Survey};
 
 /// A file that does not fit the installed torch.
 #[derive(Debug, Clone)]
@@ -70,18 +71,18 @@ pub(super) fn kind_of(survey: &Survey, failure: &LoadFailure) -> Option<Mismatch
     let missing = || failure.load.missing_libraries();
     let Some(torch) = survey.torch() else {
         let is_python = !survey.environment.installation.is_program;
-        return (is_python && missing().any(torch::is_library)).then_some(Mismatch::AnyTorch);
+        return (is_python && missing().any(libtorch::is_library)).then_some(Mismatch::AnyTorch);
     };
     if failure.root.is_part_of_torch() {
         return None;
     }
-    if torch.cuda.is_none() && missing().any(torch::is_cuda_library) {
+    if torch.cuda.is_none() && missing().any(libtorch::is_cuda_library) {
         return Some(Mismatch::CudaTorch);
     }
     match failure.failure {
-        Failure::Symbols(symbols) if !missing().any(torch::is_library) => symbols
+        Failure::Symbols(symbols) if !missing().any(libtorch::is_library) => symbols
             .iter()
-            .any(|symbol| torch::owns(symbol.name.as_bytes()))
+            .any(|symbol| libtorch::owns(symbol.name.as_bytes()))
             .then_some(Mismatch::Release),
         Failure::Layout(_) => Some(Mismatch::Release),
         Failure::Library { name, .. }
@@ -105,7 +106,7 @@ fn fault(
 ) -> Fault<TorchMismatch> {
     let name = &failure.root.package.name;
     let symbols =
-        failure.failure.symbols().iter().filter(|symbol| torch::owns(symbol.name.as_bytes()));
+        failure.failure.symbols().iter().filter(|symbol| libtorch::owns(symbol.name.as_bytes()));
     let mismatch = TorchMismatch {
         kind,
         torch: survey.torch().cloned(),

@@ -7,9 +7,9 @@ use itertools::Itertools;
 
 use crate::checks::fault::{Fault, Groups, grouped};
 use crate::checks::missing_library::Requester;
-use crate::findings::{Cause, Code};
-use crate::loader::{Failure, Load, Rule};
-use crate::survey::Survey;
+use crate::checks::{Cause, Code};
+use crate::native::loader::{Failure, Load, Rule};
+use crate::stack::survey::Survey;
 use crate::version::Version;
 
 /// A symbol version that a file requires, and the library that is loaded for it does not define.

@@ -2,11 +2,10 @@
 
 use std::cmp::Ordering;
 
-use crate::checks::Fault;
-use crate::findings::Code;
-use crate::host::CopyKind;
-use crate::survey::image::{BakedLibrary, ImageSurvey, Route};
-use crate::target::Target;
+use crate::checks::{Code, Fault};
+use crate::machine::host::CopyKind;
+use crate::machine::target::Target;
+use crate::stack::survey::image::{BakedLibrary, ImageSurvey, Route};
 use crate::version::Version;
 
 /// A library of the driver's in an image, which may win over the host's.

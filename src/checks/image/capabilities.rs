@@ -6,12 +6,12 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::requirement::is_legacy;
-use crate::findings::{self, Code, Finding, Fix, Severity, Step};
-use crate::host::LIBCUDA;
+use crate::checks::{Code, Finding, Fix, Severity, Step};
+use crate::machine::host::LIBCUDA;
 use crate::matrix::{LIBRARIES, libraries};
 use crate::source::{Variables, paths};
-use crate::survey::Survey;
-use crate::words::list;
+use crate::stack::survey::Survey;
+use crate::text::list;
 
 const VARIABLE: &str = "NVIDIA_DRIVER_CAPABILITIES";
 const DEFAULT: &str = "compute,utility";
@@ -21,8 +21,6 @@ struct Evidence<'a> {
     capabilities: &'a [&'a str],
     libraries: Vec<&'a str>,
 }
-
-impl findings::Evidence for Evidence<'_> {}
 
 /// The driver's libraries that a stack asks for.
 pub fn needed_by(survey: &Survey) -> impl Iterator<Item = String> {

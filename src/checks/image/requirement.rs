@@ -5,11 +5,10 @@ use std::cmp::Ordering;
 
 use itertools::Itertools;
 
-use crate::checks::{Fault, Omission};
-use crate::findings::Code;
+use crate::checks::{Code, Fault, Omission};
+use crate::machine::target::{Gpu, Target};
 use crate::matrix::toolkits;
 use crate::source::Variables;
-use crate::target::{Gpu, Target};
 use crate::version::Version;
 
 const PREFIX: &str = "NVIDIA_REQUIRE_";

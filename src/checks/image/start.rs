@@ -4,11 +4,11 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::findings::{self, Code, Finding, Fix, Severity, Step};
-use crate::program::Damage;
+use crate::checks::{Code, Finding, Fix, Severity, Step};
+use crate::native::program::Damage;
 use crate::source::paths;
-use crate::survey::start::{Blocked, Obstacle, Stake};
-use crate::words::some;
+use crate::stack::survey::start::{Blocked, Obstacle, Stake};
+use crate::text::some;
 
 /// Field names are keys of the JSON report, and so never change.
 #[derive(Serialize)]
@@ -16,8 +16,6 @@ struct Evidence<'a> {
     user: &'a str,
     file: Option<String>,
 }
-
-impl findings::Evidence for Evidence<'_> {}
 
 pub fn cannot_start(Blocked { obstacle, stake, script }: &Blocked, user: &str) -> Finding {
     let user = if user.is_empty() { "root" } else { user };

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use crate::cuda::Capability;
-use crate::host::{Card, Flavour, Gpu, Host};
+use crate::machine::host::{Card, Flavour, Gpu, Host};
 use crate::matrix::{gpus, toolkits};
 use crate::version::Version;
 

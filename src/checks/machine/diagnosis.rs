@@ -6,8 +6,8 @@
 
 use super::evidence::Evidence;
 use super::{absent, driver, fitness, kernel_log, libraries, nodes, visibility};
-use crate::findings::{Code, Finding, Fix, Step};
-use crate::host::{Host, Platform};
+use crate::checks::{Code, Finding, Fix, Step};
+use crate::machine::host::{Host, Platform};
 use crate::matrix::result_codes;
 
 struct Suspect {

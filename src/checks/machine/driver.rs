@@ -6,9 +6,9 @@ use super::evidence::Evidence;
 use super::libraries::explains_libcuda;
 use super::remedies::{self, DISABLE_HMM, on_host, windows_driver};
 use super::{kernel_log, packages};
-use crate::findings::{Code, Finding, Fix, Step};
-use crate::host::{Card, Devices, Flavour, Gpu, Host};
-use crate::words::{count, list};
+use crate::checks::{Code, Finding, Fix, Step};
+use crate::machine::host::{Card, Devices, Flavour, Gpu, Host};
+use crate::text::{count, list};
 
 pub(super) fn absent_on_wsl(host: &Host) -> Option<Finding> {
     (host.devices.nodes.is_some() && host.devices.node(Devices::WSL).is_none()).then(|| {

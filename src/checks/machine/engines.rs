@@ -3,11 +3,12 @@
 use itertools::Itertools;
 
 use super::evidence::Evidence;
-use crate::findings::{Check, Code, Finding, Fix, Report, Severity, Step};
-use crate::host::{CdiNode, CdiSpec, ContainerToolkit, Host};
+use crate::checks::{Check, Code, Finding, Fix, Severity, Step};
+use crate::machine::host::{CdiNode, CdiSpec, ContainerToolkit, Host};
+use crate::report::Report;
 use crate::source::paths;
+use crate::text::some;
 use crate::version::Version;
-use crate::words::some;
 
 /// A fault that stops every container with a GPU gets `severity`.
 pub(super) fn check(host: &Host, severity: Severity, report: &mut Report) {

@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::findings;
-use crate::host::{Card, CdiNode, Container, Flavour, Gpu, IdleState, Node, Numbers};
-use crate::probes::child::Ending;
+use crate::machine::host::{Card, CdiNode, Container, Flavour, Gpu, IdleState, Node, Numbers};
+use crate::machine::probes::child::Ending;
 use crate::version::Version;
 
 /// What a finding about a machine rests on. A finding may have several.
@@ -68,5 +67,3 @@ pub struct Line {
     pub path: String,
     pub line: usize,
 }
-
-impl findings::Evidence for Evidence<'_> {}

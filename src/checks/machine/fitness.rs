@@ -5,8 +5,8 @@ use itertools::Itertools;
 use super::card_support::{Misfit, candidates, misfit, only_flavour, suitable_driver, suits};
 use super::evidence::Evidence;
 use super::packages;
-use crate::findings::{Code, Finding, Fix, Severity};
-use crate::host::{Gpu, Host};
+use crate::checks::{Code, Finding, Fix, Severity};
+use crate::machine::host::{Gpu, Host};
 
 pub(super) fn no_card_suits_module(host: &Host) -> Option<Finding> {
     unsuited_cards(host).filter(|finding| finding.severity == Severity::Error)

@@ -8,11 +8,12 @@ use super::driver::{card_line, reclaim};
 use super::evidence::Evidence;
 use super::remedies::{self, on_host};
 use super::{card_support, kernel_log, nodes, visibility};
-use crate::findings::{Check, Code, Finding, Fix, Report, Severity, Step, Table};
-use crate::host::{Card, Devices, Gpu, Host};
+use crate::checks::{Check, Code, Finding, Fix, Severity, Step};
+use crate::machine::host::{Card, Devices, Gpu, Host};
+use crate::machine::probes::{Device, Launch};
 use crate::matrix::result_codes;
-use crate::probes::{Device, Launch};
-use crate::words::count;
+use crate::report::{Report, Table};
+use crate::text::count;
 
 pub(super) fn describe(host: &Host, report: &mut Report) {
     let gpus = host.gpus();

@@ -4,15 +4,16 @@ use itertools::Itertools;
 
 use super::evidence::Evidence;
 use super::remedies::on_host;
-use crate::findings::{Check, Code, Finding, Fix, Report, Severity, Skipped, Step};
-use crate::host::{Host, KernelLog};
+use crate::checks::{Check, Code, Finding, Fix, Severity, Skipped, Step};
+use crate::machine::host::{Host, KernelLog};
 use crate::matrix::kernel_messages::{self, Xid};
 use crate::matrix::{KernelMessage, Recovery};
+use crate::report::Report;
 
 pub(super) fn say_if_unread(host: &Host, report: &mut Report) {
     if let Some(KernelLog::Unreadable(why)) = &host.kernel_log {
         let reason = format!("the driver's messages and Xid errors were not read ({why})");
-        report.add_skipped(Skipped { check: Check::KernelLog, reason, is_standing: true });
+        report.add_skipped(Skipped { check: Check::KernelLog, reason, is_routine: true });
     }
 }
 

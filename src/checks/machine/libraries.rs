@@ -4,10 +4,9 @@ use std::path::Path;
 
 use super::evidence::Evidence;
 use super::library_fixes::{install_libraries, match_module, pass_over};
-use crate::findings::{Cause, Code, Confidence, Finding, Fix, Step};
-use crate::host::{DriverLibrary, Host, LIBCUDA, Platform};
+use crate::checks::{Cause, Code, Confidence, Finding, Fix, Step, search_path};
+use crate::machine::host::{DriverLibrary, Host, LIBCUDA, Platform};
 use crate::matrix::{gpus, result_codes};
-use crate::search_steps;
 use crate::version::Version;
 
 /// Takes in the findings about binaries that cannot find libcuda.
@@ -37,7 +36,7 @@ pub(super) fn stub(host: &Host) -> Option<Finding> {
 pub(super) fn hides_windows_driver(host: &Host) -> Option<Finding> {
     let library = host.libcuda().filter(|library| library.version.is_some())?;
     let message = "a Linux driver's libcuda hides the one that Windows gives to WSL";
-    let prefer = search_steps::prepend_library_path(Path::new("/usr/lib/wsl/lib"));
+    let prefer = search_path::prepend_library_path(Path::new("/usr/lib/wsl/lib"));
     let fix = Fix::new("put Windows's first, and uninstall the Linux driver's packages", [prefer]);
     Some(about(Finding::error(Code::DriverMismatch, message), library).likely().fix(fix))
 }
@@ -104,7 +103,7 @@ pub(super) fn refused(host: &Host) -> Finding {
 
 fn about(finding: Finding, library: &DriverLibrary) -> Finding {
     let branches = (library.is_compat && !library.branches.is_empty())
-        .then(|| format!("branches {}", crate::words::list(&library.branches)));
+        .then(|| format!("branches {}", crate::text::list(&library.branches)));
     finding
         .detail("found", format!("{}, through {}", library.path, library.found_by))
         .details(

@@ -5,10 +5,9 @@ use std::path::Path;
 use super::absent::Obstacle;
 use super::packages;
 use super::remedies::{self, on_host, windows_driver};
-use crate::findings::{Fix, Step, Word};
-use crate::host::{Container, DriverLibrary, Host, LIBCUDA, Platform};
-use crate::loader::SearchLists;
-use crate::search_steps;
+use crate::checks::{Fix, Step, Word, search_path};
+use crate::machine::host::{Container, DriverLibrary, Host, LIBCUDA, Platform};
+use crate::native::loader::SearchLists;
 use crate::source::paths;
 
 /// Gets the libraries that go with the loaded module.
@@ -114,7 +113,7 @@ fn prefer(copy: &DriverLibrary) -> Fix {
     match path.ends_with(LIBCUDA) {
         true => Fix::new(
             format!("put {} on the path", folder.display()),
-            [search_steps::prepend_library_path(folder)],
+            [search_path::prepend_library_path(folder)],
         ),
         // The link in its folder leads to the other copy.
         false => Fix::new(
@@ -137,9 +136,9 @@ fn take_off_path(host: &Host, library: &DriverLibrary) -> Option<Fix> {
         "ld-library-path" => (
             paths::folder_of(path),
             "LD_LIBRARY_PATH",
-            search_steps::drop_from_library_path(&lists, path)?,
+            search_path::drop_from_library_path(&lists, path)?,
         ),
-        "preload" => (path, "LD_PRELOAD", search_steps::stop_preloading(&lists, &[path])?),
+        "preload" => (path, "LD_PRELOAD", search_path::stop_preloading(&lists, &[path])?),
         _ => return None,
     };
     Some(Fix::new(format!("take {} out of {name}", entry.display()), [step]))

@@ -1,7 +1,7 @@
 //! The numbers of a machine that are worth a graph or an alert.
 
-use crate::findings::Measure;
-use crate::host::Host;
+use crate::machine::host::Host;
+use crate::report::Measure;
 
 pub(super) fn of(host: &Host) -> Vec<Measure> {
     let measure =

@@ -27,9 +27,10 @@ mod visibility;
 use itertools::Itertools;
 
 pub use self::evidence::Evidence;
-use crate::findings::{Check, Code, Finding, Fix, Layer, Report, Severity};
-use crate::host::{Host, Platform};
-use crate::words::count;
+use crate::checks::{Check, Code, Finding, Fix, Layer, Severity};
+use crate::machine::host::{Host, Platform};
+use crate::report::Report;
+use crate::text::count;
 
 /// What a check of a machine is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -102,8 +103,7 @@ pub fn as_target(host: &Host, label: &str) -> Option<Finding> {
         || [Code::NoDriver, Code::GpuNotBound, Code::WrongKernelModule, Code::DriverDroppedGpu]
             .contains(&cause.code);
     let severity = if is_proven { Severity::Error } else { Severity::Warning };
-    let advice =
-        "mend that machine: `stackcheck host`, run there or on its snapshot, gives the fix";
+    let advice = "fix that machine: `stackcheck host`, run there or on its snapshot, gives the fix";
     let message = format!("on the target {label}, {}", cause.message);
     let mut finding = Finding::new(severity, cause.code, message).confidence(cause.confidence);
     (finding.details, finding.evidence) = (cause.details, cause.evidence);

@@ -8,9 +8,9 @@ use super::evidence::Evidence;
 use super::libraries::explains_libcuda;
 use super::remedies::{self, make_node, on_host};
 use super::{kernel_log, permissions};
-use crate::findings::{Code, Confidence, Finding, Fix, Step};
-use crate::host::{Container, Devices, Host, Node, Numbers};
-use crate::words::some;
+use crate::checks::{Code, Confidence, Finding, Fix, Step};
+use crate::machine::host::{Container, Devices, Host, Node, Numbers};
+use crate::text::some;
 
 enum Fault {
     Missing,

@@ -2,8 +2,8 @@
 
 use super::card_support;
 use super::remedies::on_host;
-use crate::findings::{Fix, Step};
-use crate::host::{
+use crate::checks::{Fix, Step};
+use crate::machine::host::{
     Builder, Distribution, FailedBuild, Flavour, Host, Installation, Kernel, ModuleFile,
 };
 use crate::version::Version;

@@ -1,8 +1,8 @@
 //! The fix for a node that this user may not open, which depends on who made the node.
 
 use super::remedies::{on_host, restart_proxmox_container};
-use crate::findings::{Fix, Step};
-use crate::host::{Container, Host, Node};
+use crate::checks::{Fix, Step};
+use crate::machine::host::{Container, Host, Node};
 
 const OPEN_TO_ALL: u32 = 0o006;
 

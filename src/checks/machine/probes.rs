@@ -4,10 +4,11 @@ use super::evidence::Evidence;
 use super::libraries::explains_libcuda;
 use super::library_fixes::install_libraries;
 use super::remedies::on_host;
-use crate::findings::{Check, Code, Finding, Fix, Report, Severity, Step};
-use crate::host::Host;
-use crate::probes::Probed;
-use crate::probes::child::Ending;
+use crate::checks::{Check, Code, Finding, Fix, Severity, Step};
+use crate::machine::host::Host;
+use crate::machine::probes::Probed;
+use crate::machine::probes::child::Ending;
+use crate::report::Report;
 
 pub(super) fn check(host: &Host, report: &mut Report) {
     if host.devices.nodes.is_none() {

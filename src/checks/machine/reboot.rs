@@ -5,11 +5,12 @@ use super::driver::card_line;
 use super::evidence::Evidence;
 use super::packages;
 use super::remedies::{self, DISABLE_HMM};
-use crate::findings::{Check, Code, Finding, Fix, Layer, Report, Step};
-use crate::host::{
+use crate::checks::{Check, Code, Finding, Fix, Layer, Step};
+use crate::machine::host::{
     Builder, Card, Devices, Host, Installation, Kernel, Modprobe, Platform, disables_hmm,
 };
-use crate::words::{count, list, some};
+use crate::report::Report;
+use crate::text::{count, list, some};
 
 pub(super) fn check(host: &Host, report: &mut Report) {
     if host.setting.platform != Platform::Linux || host.setting.container.is_some() {

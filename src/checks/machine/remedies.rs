@@ -1,8 +1,8 @@
-//! Fixes that depend on where the process runs. A container cannot mend its own devices.
+//! Fixes that depend on where the process runs. A container cannot fix its own devices.
 
-use crate::findings::{Fix, Step, Word};
-use crate::host::{Cgroups, Container, Devices, Host};
-use crate::words::{count, quote};
+use crate::checks::{Fix, Step, Word};
+use crate::machine::host::{Cgroups, Container, Devices, Host};
+use crate::text::{count, quote};
 
 /// A fix that needs the kernel, which a container does not control.
 pub(super) fn on_host(host: &Host, summary: &str, steps: impl IntoIterator<Item = Step>) -> Fix {
@@ -79,7 +79,7 @@ pub(super) fn pass_devices(host: &Host, container: Container) -> Vec<Fix> {
     let cdi =
         on_host(host, "write a fresh CDI spec, and create the container again like this", cdi);
     match container {
-        Container::Lxc => vec![mend_lxc(host, "mend its configuration")],
+        Container::Lxc => vec![fix_lxc(host, "fix its configuration")],
         Container::Docker => {
             let gpus = [try_with("docker", "--gpus", "all")];
             vec![cdi, on_host(host, "create the container again with --gpus, like this", gpus)]
@@ -100,7 +100,7 @@ pub(super) fn pass_devices(host: &Host, container: Container) -> Vec<Fix> {
 pub(super) fn allow_major(host: &Host, major: u32) -> Vec<Fix> {
     match host.setting.container {
         Some(Container::Lxc) => {
-            vec![mend_lxc(host, &format!("add `{}` to its configuration", lxc_rule(host, major)))]
+            vec![fix_lxc(host, &format!("add `{}` to its configuration", lxc_rule(host, major)))]
         }
         _ if host.setting.in_slurm_job => vec![ask_slurm(1)],
         Some(container) => pass_devices(host, container),
@@ -125,7 +125,7 @@ pub(super) fn lxc_rule(host: &Host, major: u32) -> String {
     format!("{prefix}.allow = c {major}:* rwm")
 }
 
-fn mend_lxc(host: &Host, what: &str) -> Fix {
+fn fix_lxc(host: &Host, what: &str) -> Fix {
     let summary = format!("{what}, then stop and start the container");
     let Some(id) = host.setting.proxmox_id else {
         return on_host(host, &summary, [Step::run_as_root(["stackcheck", "lxc", "--fix"])]);

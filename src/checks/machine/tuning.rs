@@ -4,9 +4,10 @@ use itertools::Itertools;
 
 use super::evidence::Evidence;
 use super::remedies::on_host;
-use crate::findings::{Code, Finding, Fix, Report, Step};
-use crate::host::{Card, Host};
-use crate::words::{count, list};
+use crate::checks::{Code, Finding, Fix, Step};
+use crate::machine::host::{Card, Host};
+use crate::report::Report;
+use crate::text::{count, list};
 
 /// Waking from a deeper state than this takes longer than many kernels run.
 const DEEP_STATE_US: u32 = 100;

@@ -4,9 +4,9 @@ use itertools::Itertools;
 
 use super::evidence::Evidence;
 use super::remedies;
-use crate::findings::{Code, Finding, Fix, Step};
-use crate::host::Host;
-use crate::words::count;
+use crate::checks::{Code, Finding, Fix, Step};
+use crate::machine::host::Host;
+use crate::text::count;
 
 pub(super) const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 

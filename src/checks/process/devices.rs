@@ -3,10 +3,10 @@
 use itertools::Itertools;
 
 use super::evidence::Evidence;
-use crate::findings::{Code, Finding, Fix};
-use crate::host::{Devices, Host, Node};
-use crate::process::RunningProcess;
-use crate::words::{agree, list};
+use crate::checks::{Code, Finding, Fix};
+use crate::machine::host::{Devices, Host, Node};
+use crate::machine::process::RunningProcess;
+use crate::text::{agree, list};
 
 pub fn none_open(process: &RunningProcess) -> Option<Finding> {
     let has_libcuda = process.libraries.iter().any(|it| it.stem == "libcuda");

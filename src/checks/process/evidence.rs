@@ -2,7 +2,6 @@
 
 use serde::Serialize;
 
-use crate::findings;
 use crate::version::Version;
 
 /// Field names are keys of the JSON report, and so never change.
@@ -14,5 +13,3 @@ pub enum Evidence<'a> {
     Nodes { nodes: &'a [&'a str] },
     Cgroup { cgroup: &'a str },
 }
-
-impl findings::Evidence for Evidence<'_> {}

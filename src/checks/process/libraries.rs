@@ -4,11 +4,11 @@ use itertools::Itertools;
 
 use super::evidence::Evidence;
 use crate::checks::fault::grouped;
-use crate::findings::{Code, Finding, Fix, Severity};
-use crate::host::{CopyKind, Host};
-use crate::process::{Change, MappedLibrary, RunningProcess};
+use crate::checks::{Code, Finding, Fix, Severity};
+use crate::machine::host::{CopyKind, Host};
+use crate::machine::process::{Change, MappedLibrary, RunningProcess};
 use crate::source::paths;
-use crate::words::{agree, list, some};
+use crate::text::{agree, list, some};
 
 pub fn stub(process: &RunningProcess) -> Option<Finding> {
     let stub = process

@@ -4,9 +4,10 @@ mod devices;
 mod evidence;
 mod libraries;
 
-use crate::findings::{Check, Report};
-use crate::host::Host;
-use crate::process::RunningProcess;
+use crate::checks::Check;
+use crate::machine::host::Host;
+use crate::machine::process::RunningProcess;
+use crate::report::Report;
 
 pub fn check(process: &RunningProcess, host: &Host, report: &mut Report) {
     report.findings.extend(libraries::stub(process));

@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 
 use crate::cuda::Capability;
 use crate::matrix::{PACKAGES, gpus};
+use crate::python::torch::fit::Fit;
+use crate::python::torch::index::Release;
+use crate::python::torch::public_version;
 use crate::safe_url::SafeUrl;
-use crate::survey::Survey;
-use crate::torch::fit::Fit;
-use crate::torch::index::Release;
-use crate::torch::public_version;
+use crate::stack::survey::Survey;
 use crate::version::Version;
 
 const INDEX: &str = "https://download.pytorch.org/whl";

@@ -8,21 +8,21 @@ use super::candidate::{
 };
 use super::moves::Move;
 use crate::checks::environment::torch_abi::{Mismatch, TorchMismatch};
-use crate::checks::{self, Fault};
-use crate::findings::{Fix, Install, Step};
-use crate::inspect::PackageId;
+use crate::checks::{self, Fault, Fix, Step};
 use crate::matrix::{PACKAGES, libraries};
+use crate::packaging::Install;
 use crate::plan::{missing_library, packages};
+use crate::python::inspect::PackageId;
 use crate::python::requirements::Requirement;
+use crate::python::torch::fit::Fit;
+use crate::python::torch::public_version;
+use crate::python::torch::releases::Releases;
 use crate::source::paths;
-use crate::survey::Survey;
-use crate::torch::fit::Fit;
-use crate::torch::public_version;
-use crate::torch::releases::Releases;
+use crate::stack::survey::Survey;
+use crate::text::list;
 use crate::version::Version;
-use crate::words::list;
 
-/// Whether one fix can mend all of these faults.
+/// Whether one fix can fix all of these faults.
 pub fn serves_all(faults: &[Fault<TorchMismatch>], survey: &Survey) -> bool {
     let names = checks::package_names(faults);
     names.len() == 1 || Move::best(survey, &names).is_some()

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::candidate::{Candidate, companion_version};
 use crate::plan::requirements;
-use crate::survey::Survey;
+use crate::stack::survey::Survey;
 
 /// A move to another torch.
 #[derive(Debug)]

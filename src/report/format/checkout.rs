@@ -3,8 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use crate::findings::Location;
-use crate::source::paths;
+use crate::source::{Location, paths};
 
 pub(super) struct Checkout {
     /// `None` outside GitHub Actions.

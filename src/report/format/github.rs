@@ -4,8 +4,9 @@ use itertools::Itertools;
 
 use super::checkout::Checkout;
 use super::summary;
-use crate::findings::{Entry, Report, Severity};
-use crate::words::printable;
+use crate::checks::Severity;
+use crate::report::{Entry, Report};
+use crate::text::printable;
 
 pub(super) fn render(report: &Report, checkout: &Checkout, verbose: bool) -> String {
     let mut lines =

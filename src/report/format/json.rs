@@ -6,9 +6,10 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::findings::{
-    self as report, Confidence, Detail, Entry, Fix, Layer, Location, Plan, Scope, Severity, Skipped,
-};
+use crate::checks::{Confidence, Detail, Fix, Layer, Severity, Skipped};
+use crate::fix::Plan;
+use crate::report::{Entry, Scope};
+use crate::source::Location;
 
 const SCHEMA_VERSION: u32 = 1;
 
@@ -87,7 +88,7 @@ struct Finding<'a> {
     waiver: Option<&'a str>,
 }
 
-pub(super) fn render(report: &report::Report) -> String {
+pub(super) fn render(report: &crate::report::Report) -> String {
     let findings = report.entries().into_iter().map(|Entry { finding, owner, targets }| Finding {
         code: finding.code.name(),
         severity: finding.severity,

@@ -7,8 +7,9 @@ use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
 use super::summary;
-use crate::findings::{Finding, Report, Severity};
-use crate::words::printable;
+use crate::checks::{Finding, Severity};
+use crate::report::Report;
+use crate::text::printable;
 
 struct Suite {
     name: String,

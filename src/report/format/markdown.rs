@@ -6,8 +6,9 @@ use itertools::Itertools;
 
 use super::plan::{self, Part};
 use super::summary;
-use crate::findings::{Entry, Fix, Report, Section, Table};
-use crate::words::printable;
+use crate::checks::Fix;
+use crate::report::{Entry, Report, Section, Table};
+use crate::text::printable;
 
 pub(super) struct Markdown<'a> {
     pub report: &'a Report,

@@ -14,7 +14,7 @@ mod text;
 use self::checkout::Checkout;
 pub use self::json::schema as json_schema;
 pub use self::text::PlanText;
-use crate::findings::Report;
+use crate::report::Report;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

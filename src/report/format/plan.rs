@@ -3,8 +3,10 @@
 use indicatif::DecimalBytes;
 use itertools::Itertools;
 
-use crate::findings::{Conflict, Finding, Fix, PackageChange, Plan, Report, Table};
-use crate::words::{count, quote, some};
+use crate::checks::{Finding, Fix};
+use crate::fix::{Conflict, PackageChange, Plan};
+use crate::report::{Report, Table};
+use crate::text::{count, quote, some};
 
 pub(super) enum Part<'a> {
     Heading(String),
@@ -81,7 +83,7 @@ pub(super) fn parts(plan: &Plan, verbose: bool) -> Vec<Part<'_>> {
             .map(|it| ("because", it.clone()))
             .chain(nearest.iter().map(|it| ("nearest", it.clone())));
         parts.extend([
-            Part::Heading(format!("No plan mends this: {need}")),
+            Part::Heading(format!("No plan fixes this: {need}")),
             Part::Lines(lines.collect()),
             Part::Fixes(fixes),
         ]);

@@ -5,8 +5,9 @@ use std::fmt::Write;
 
 use itertools::Itertools;
 
-use crate::findings::{Finding, Measure, Report, Severity};
-use crate::words::printable;
+use crate::checks::{Finding, Severity};
+use crate::report::{Measure, Report};
+use crate::text::printable;
 
 pub(super) fn render(report: &Report) -> String {
     // A metric's samples must stand together, and no two may have the same labels.

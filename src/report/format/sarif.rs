@@ -1,14 +1,16 @@
 //! SARIF 2.1.0, for code scanning services.
 
+use crate::source::Sha256;
 use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::checkout::Checkout;
 use super::summary;
-use crate::findings::{Code, Entry, Location, Report, Skipped};
-use crate::words::printable;
+use crate::checks::{Code, Skipped};
+use crate::report::{Entry, Report};
+use crate::source::Location;
+use crate::text::printable;
 
 const SCHEMA: &str =
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
@@ -60,7 +62,7 @@ fn result(entry: &Entry, checkout: &Checkout) -> Value {
         "level": finding.severity,
         "message": message(&summary::plain(finding, entry.scope())),
         "locations": [location(&checkout.locate(entry.place()))],
-        "partialFingerprints": { "finding/v1": format!("{:02x}", Sha256::digest(identity).iter().format("")) },
+        "partialFingerprints": { "finding/v1": Sha256::of_bytes(identity).to_string() },
         "suppressions": waivers.collect_vec(),
         "properties": {
             "subject": owner.subject,

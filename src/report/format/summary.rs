@@ -2,8 +2,9 @@
 
 use itertools::Itertools;
 
-use crate::findings::{Confidence, Detail, Entry, Finding, Layer, Report, Severity, Table};
-use crate::words::{count, printable};
+use crate::checks::{Confidence, Detail, Finding, Layer, Severity};
+use crate::report::{Entry, Report, Table};
+use crate::text::{count, printable};
 
 /// Such as `Failed: 1 error, 2 notes`.
 pub(super) fn verdict(report: &Report) -> String {

@@ -7,8 +7,10 @@ use itertools::Itertools;
 
 use super::plan::{self, Part};
 use super::summary;
-use crate::findings::{Entry, Fix, Plan, Report, Section, Severity, Skipped, Table};
-use crate::words::printable;
+use crate::checks::{Fix, Severity, Skipped};
+use crate::fix::Plan;
+use crate::report::{Entry, Report, Section, Table};
+use crate::text::printable;
 
 const BOLD: Style = Style::new().bold();
 const COMMAND: Style = AnsiColor::Green.on_default();
@@ -105,7 +107,7 @@ fn write_skipped(f: &mut Formatter, skipped: &[Skipped], verbose: bool) -> fmt::
         return Ok(());
     }
     let (brief, full): (Vec<_>, Vec<_>) =
-        skipped.iter().partition(|skipped| skipped.is_standing && !verbose);
+        skipped.iter().partition(|skipped| skipped.is_routine && !verbose);
     let names = brief.iter().map(|skipped| skipped.check.to_string()).unique().join(", ");
     match names.is_empty() {
         true => writeln!(f, "{BOLD}Not checked{BOLD:#}")?,

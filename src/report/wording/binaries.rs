@@ -5,13 +5,12 @@ use itertools::Itertools;
 use super::evidence::Evidence;
 use super::symbols::Unbound;
 use crate::checks::binaries::{self, LinkProblem};
-use crate::checks::severity;
-use crate::elf::ElfError;
-use crate::findings::{Code, Finding, Fix};
-use crate::survey::linkage::Linkage;
-use crate::torch::fit::Fit;
-use crate::torch::releases::Releases;
-use crate::words::{count, some};
+use crate::checks::{Code, Finding, Fix, old_severity};
+use crate::native::elf::ElfError;
+use crate::python::torch::fit::Fit;
+use crate::python::torch::releases::Releases;
+use crate::stack::survey::linkage::Linkage;
+use crate::text::{count, some};
 
 /// `fit` is the consumer's, if the problem is with torch.
 pub fn link(
@@ -22,7 +21,7 @@ pub fn link(
 ) -> Finding {
     let Linkage { title, provider_title, .. } = linkage;
     let new = |code, message: String| {
-        Finding::weighed(severity::weigh_link(problem), code).message(message)
+        Finding::weighed(old_severity::weigh_link(problem), code).message(message)
     };
     let of_package = |finding: Finding| {
         let fitting_releases = fit.iter().flat_map(|fit| releases.labels(&fit.releases)).collect();
@@ -85,7 +84,7 @@ pub fn link(
 
 /// For a file that gave no tables.
 pub fn unparsed(file: &str, error: &ElfError) -> Finding {
-    Finding::weighed(severity::weigh_unparsed(error), Code::UnusableLibrary)
+    Finding::weighed(old_severity::weigh_unparsed(error), Code::UnusableLibrary)
         .message(format!("{file} was not checked: {error}"))
         .evidence(Evidence::File { file })
         .fixes(

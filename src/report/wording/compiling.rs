@@ -7,13 +7,12 @@ use crate::checks::environment::caches::{SmallSharedMemory, StaleEntry, Unusable
 use crate::checks::environment::compilers::{
     Clash, MismatchedCompiler, UnfitCompiler, WrongRelease,
 };
-use crate::checks::{Fault, package_names};
-use crate::elf::demangle;
-use crate::findings::Finding;
-use crate::loader::Failure;
+use crate::checks::{Fault, Finding, package_names};
 use crate::matrix::CompilerTool;
+use crate::native::elf::demangle;
+use crate::native::loader::Failure;
 use crate::source::paths;
-use crate::words::{agree, count, list};
+use crate::text::{agree, count, list};
 
 pub fn unfit(finding: Finding, unfit: &Fault<UnfitCompiler>) -> Finding {
     let tool = match unfit.rule.tool {

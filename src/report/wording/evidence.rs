@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use crate::checks::Code;
 use crate::cuda::{Capability, DeviceCode};
-use crate::elf::near_miss::Change;
-use crate::findings::{self, Code};
-use crate::loader::Attempt;
+use crate::native::elf::near_miss::Change;
+use crate::native::loader::Attempt;
 use crate::source::paths;
 use crate::version::Version;
 
@@ -60,8 +60,6 @@ pub enum Evidence<'a> {
     Condition { requirement: &'a str, driver: Version, cuda: Option<Version> },
     Baked { through: &'a str, version: Option<Version>, driver: Option<Version> },
 }
-
-impl findings::Evidence for Evidence<'_> {}
 
 /// One fault, in a list.
 #[derive(Serialize)]

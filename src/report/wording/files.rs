@@ -11,14 +11,13 @@ use crate::checks::environment::platform::{
     BrokenInterpreter, DamagedObject, ExecutableStack, ForeignObject, Numpy1Module, StaticTls,
     UnfitWheel,
 };
-use crate::checks::{Fault, packages};
-use crate::findings::Finding;
-use crate::inspect::PackageId;
+use crate::checks::{Fault, Finding, packages};
 use crate::matrix::libraries;
+use crate::python::inspect::PackageId;
 use crate::source::paths;
-use crate::survey::FileName;
-use crate::survey::interpreter::Defect;
-use crate::words::{agree, count, list, some};
+use crate::stack::survey::FileName;
+use crate::stack::survey::interpreter::Defect;
+use crate::text::{agree, count, list, some};
 
 pub fn overwritten(finding: Finding, faults: &[Fault<OverwrittenFile>]) -> Finding {
     let intruders = some(faults.iter().map(|fault| &fault.intruder).unique(), 2);

@@ -7,10 +7,9 @@ use crate::checks::environment::driver::{
     Gap, MissingDriverSymbols, OldDriver, UnknownVersion, UnsupportedGpu,
 };
 use crate::checks::environment::gpu_code::NoGpuCode;
-use crate::checks::{Fault, package_names};
+use crate::checks::{Fault, Finding, Severity, package_names};
 use crate::cuda::DeviceCode;
-use crate::findings::{Finding, Severity};
-use crate::words::{list, some};
+use crate::text::{list, some};
 
 pub fn unknown_version(finding: Finding, unknown: &UnknownVersion) -> Finding {
     finding.message(match unknown {

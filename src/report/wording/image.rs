@@ -3,17 +3,16 @@
 use super::evidence::Evidence;
 use crate::checks::image::baked_driver::{BakedDriver, Clash};
 use crate::checks::image::requirement::UnmetCondition;
-use crate::checks::{Fault, severity};
-use crate::findings::Finding;
-use crate::host::LIBCUDA;
+use crate::checks::{Fault, Finding, old_severity};
+use crate::machine::host::LIBCUDA;
 use crate::source::paths;
-use crate::survey::image::{BakedLibrary, Route};
-use crate::words::list;
+use crate::stack::survey::image::{BakedLibrary, Route};
+use crate::text::list;
 
 pub fn unmet_condition(unmet: &Fault<UnmetCondition>) -> Finding {
     let UnmetCondition { ref variable, ref expression, driver, supported } = unmet.evidence;
     let cuda = supported.map(|cuda| format!(", CUDA {cuda}")).unwrap_or_default();
-    Finding::weighed(severity::weigh_fault(&[], unmet), unmet.code)
+    Finding::weighed(old_severity::weigh_fault(&[], unmet), unmet.code)
         .message(format!(
             "the image requires {}, so the runtime will not start it on driver {driver}",
             unmet.first()
@@ -50,7 +49,7 @@ pub fn baked_driver(baked: &Fault<BakedDriver>) -> Finding {
         Route::DefaultFolder | Route::CacheOnly => "a default library folder".to_owned(),
     };
     let file = paths::text(&copy.path);
-    Finding::weighed(severity::weigh_fault(severity::BAKED_DRIVER, baked), baked.code)
+    Finding::weighed(old_severity::weigh_fault(old_severity::BAKED_DRIVER, baked), baked.code)
         .message(message)
         .evidence(Evidence::File { file: &file })
         .evidence(Evidence::Baked {

@@ -4,12 +4,11 @@ use itertools::Itertools;
 
 use super::evidence::Evidence;
 use super::files;
-use crate::checks::Fault;
 use crate::checks::environment::import::{ContradictedVerdict, FailedImport, ImportError};
 use crate::checks::environment::order::ImportOrder;
-use crate::findings::Finding;
+use crate::checks::{Fault, Finding};
 use crate::source::paths;
-use crate::words::{headline, some};
+use crate::text::{headline, some};
 
 pub fn failed(finding: Finding, failed: &FailedImport) -> Finding {
     let (error, evidence) = match &failed.error {

@@ -6,16 +6,15 @@ use itertools::Itertools;
 
 use super::evidence::{Evidence, Loaded, Place, Search};
 use super::symbols::Unbound;
-use crate::checks::Fault;
 use crate::checks::environment::nvidia::{Flaw, LoadedLibrary, MixedParts, WrongLibrary};
 use crate::checks::environment::versions::{self, MissingVersion};
 use crate::checks::missing_library::{self, Diagnosis, FailedSearch, MissingLibrary, Requester};
-use crate::findings::{Finding, Severity};
-use crate::loader::Rule;
+use crate::checks::{Fault, Finding, Severity};
+use crate::native::loader::Rule;
 use crate::source::paths::{self, folder_of};
-use crate::survey::dlopens::Opener;
-use crate::survey::opened_by_name::Stake;
-use crate::words::{agree, count, list, some};
+use crate::stack::survey::dlopens::Opener;
+use crate::stack::survey::opened_by_name::Stake;
+use crate::text::{agree, count, list, some};
 
 pub fn missing(finding: Finding, faults: &[Fault<MissingLibrary>]) -> Finding {
     let searches = missing_library::searches(faults);

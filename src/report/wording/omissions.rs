@@ -1,8 +1,8 @@
 //! Words for the checks that were not made, with what the reader can do about each.
 
-use crate::checks::Omission;
-use crate::findings::{Check, Report, Skipped};
-use crate::words::some;
+use crate::checks::{Check, Omission, Skipped};
+use crate::report::Report;
+use crate::text::some;
 
 /// Where the reader says what to check, and so how an option is spelled for them.
 #[derive(Debug, Clone, Copy, Default)]
@@ -57,7 +57,7 @@ pub fn skip(report: &mut Report, omission: &Omission, interface: Interface) {
             format!("driver {driver} does not decide {variable}; {missing}")
         }
     };
-    let is_standing = matches!(
+    let is_routine = matches!(
         omission,
         Omission::StructLayouts
             | Omission::ProgramOpens
@@ -68,7 +68,7 @@ pub fn skip(report: &mut Report, omission: &Omission, interface: Interface) {
             | Omission::ImportNotAsked
     );
     for &check in checks(omission) {
-        report.add_skipped(Skipped { check, reason: reason.clone(), is_standing });
+        report.add_skipped(Skipped { check, reason: reason.clone(), is_routine });
     }
 }
 

@@ -3,20 +3,19 @@
 use itertools::Itertools;
 
 use super::finding;
-use crate::checks::Problem;
-use crate::elf::demangle;
-use crate::findings::{Conflict, Fix, Step};
+use crate::checks::{Fix, Problem, Step};
+use crate::fix::{Conflict, Hold, Impasse, Misfit, Obstacle, Reason};
+use crate::native::elf::demangle;
 use crate::plan;
-use crate::repair::{Hold, Impasse, Misfit, Obstacle, Reason};
-use crate::survey::Survey;
-use crate::words::{agree, count, some};
+use crate::stack::survey::Survey;
+use crate::text::{agree, count, some};
 
 /// How many obstacles are shown of one impasse. The first are the nearest misses.
 const SHOWN: usize = 4;
 
 pub fn reason(reason: &Reason, survey: &Survey) -> String {
     match reason {
-        Reason::Mends(problem) => message(problem, survey),
+        Reason::Fixes(problem) => message(problem, survey),
         Reason::GoesWithTorch(torch) => format!("this release goes with torch {torch}"),
         Reason::RequiredBy(by, requirement) => format!("{by} requires {requirement}"),
         Reason::WouldLack(requirement) => format!("its installed release requires {requirement}"),
@@ -59,7 +58,7 @@ fn obstacle(obstacle: &Obstacle, survey: &Survey) -> String {
             format!("no index has {package}, so the releases of that name may be a stranger's")
         }
         Obstacle::NoRelease { package, torch, ruled_out, unread } => {
-            let fits = torch.as_ref().map_or("mends it".into(), |torch| format!("fits torch {torch}"));
+            let fits = torch.as_ref().map_or("fixes it".into(), |torch| format!("fits torch {torch}"));
             let reasons = ruled_out.iter().take(2).map(|(version, why)| format!("{version} {}", misfit(why)));
             let more = (ruled_out.len() > 2).then(|| format!("{} more were ruled out", ruled_out.len() - 2));
             let unread = (*unread > 0).then(|| {
@@ -113,14 +112,14 @@ fn misfit(misfit: &Misfit) -> String {
 fn last_resorts(Impasse { problem, has_sdist, .. }: &Impasse, survey: &Survey) -> Vec<Fix> {
     let advice = plan::fixes(problem, survey).into_iter().filter(|fix| fix.steps.is_empty());
     let gpu = if let Problem::NoGpuCode(faults) = problem { Some(faults[0].gpu) } else { None };
-    let is_mended_by_building = matches!(
+    let is_fixed_by_building = matches!(
         problem,
         Problem::TorchMismatch(_) | Problem::MissingSymbols(_) | Problem::MissingVersion(_)
     ) || gpu.is_some();
     let package = problem.faults()[0]
         .package
         .clone()
-        .filter(|it| is_mended_by_building && it.version.is_some());
+        .filter(|it| is_fixed_by_building && it.version.is_some());
     let build = package.map(|package| match has_sdist {
         true => {
             let steps =

@@ -2,12 +2,11 @@
 
 use super::evidence::Evidence;
 use super::{compiling, files, gpu, import, libraries, requirements, symbols, torch};
-use crate::checks::{Excuse, Problem, severity};
-use crate::findings::Finding;
-use crate::torch::releases::Releases;
+use crate::checks::{Excuse, Finding, Problem, old_severity};
+use crate::python::torch::releases::Releases;
 
 pub fn finding(problem: &Problem, releases: &Releases) -> Finding {
-    let (worst, weight) = severity::worst(problem);
+    let (worst, weight) = old_severity::worst(problem);
     let faults = problem.faults();
     let mut finding = Finding::weighed(weight, problem.code())
         .package(faults[0].package_name())

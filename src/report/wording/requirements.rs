@@ -6,11 +6,10 @@ use super::evidence::{Evidence, Record};
 use crate::checks::environment::requirements::{
     CompanionMismatch, DuplicatePackage, UnmetRequirement,
 };
-use crate::checks::{Fault, packages};
-use crate::findings::Finding;
-use crate::inspect::PackageId;
+use crate::checks::{Fault, Finding, packages};
+use crate::python::inspect::PackageId;
 use crate::source::paths;
-use crate::words::{list, some};
+use crate::text::{list, some};
 
 pub fn unmet(finding: Finding, faults: &[Fault<UnmetRequirement>]) -> Finding {
     let claim = |fault: &Fault<UnmetRequirement>| {

@@ -7,14 +7,13 @@ use std::ops::Range;
 use itertools::Itertools;
 
 use super::evidence::{self, Evidence, SymbolName};
-use crate::checks::Fault;
 use crate::checks::environment::symbols::MissingSymbols;
-use crate::elf::demangle::readable;
-use crate::elf::near_miss::NearMiss;
-use crate::findings::Finding;
-use crate::survey::near_misses::UnboundSymbol;
-use crate::torch::releases::Releases;
-use crate::words::count;
+use crate::checks::{Fault, Finding};
+use crate::native::elf::demangle::readable;
+use crate::native::elf::near_miss::NearMiss;
+use crate::python::torch::releases::Releases;
+use crate::stack::survey::near_misses::UnboundSymbol;
+use crate::text::count;
 
 /// Symbols shown in full. JSON has them all.
 const SHOWN: usize = 2;

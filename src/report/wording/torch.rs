@@ -6,12 +6,11 @@ use super::evidence::Evidence;
 use super::symbols::Unbound;
 use crate::checks::environment::builds::{NoCudaBuild, TorchWithoutCuda};
 use crate::checks::environment::torch_abi::{Conflict, Mismatch, TorchMismatch};
-use crate::checks::{Fault, package_names, packages};
-use crate::findings::Finding;
+use crate::checks::{Fault, Finding, package_names, packages};
 use crate::matrix::libraries;
-use crate::torch::Build;
-use crate::torch::releases::Releases;
-use crate::words::{agree, list, some};
+use crate::python::torch::Build;
+use crate::python::torch::releases::Releases;
+use crate::text::{agree, list, some};
 
 pub fn mismatch(finding: Finding, faults: &[Fault<TorchMismatch>], releases: &Releases) -> Finding {
     let (names, torch) = (package_names(faults), faults[0].torch.as_ref());

@@ -10,7 +10,7 @@ use super::platform::Platform;
 use super::store::{self, Store};
 use crate::source::Source;
 use crate::source::remote::registry::Section;
-use crate::words::some;
+use crate::text::some;
 
 /// Engines stop at about 127 layers.
 const LAYER_LIMIT: usize = 500;

@@ -14,7 +14,7 @@ use crate::error::{AtPath, Error, Result};
 use crate::source::archive::Archive;
 use crate::source::remote::registry::Registry;
 use crate::source::{Blob, Source, System, Variables, paths};
-use crate::words::quote;
+use crate::text::quote;
 
 /// What container engines set when an image does not.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -55,7 +55,7 @@ pub enum Runtime {
 pub struct Reading {
     pub keeping: Keeping,
     /// How long a download may stall. `None` forbids the network.
-    pub patience: Option<Duration>,
+    pub timeout: Option<Duration>,
 }
 
 pub fn is_reference(path: &Path) -> bool {
@@ -67,10 +67,10 @@ impl Image {
     pub fn open(path: &Path, selection: &Selection, reading: &Reading) -> Result<Self> {
         let invalid = |why| Error::invalid(path, why);
         let store = if let Some(reference) = path.to_str().and_then(|it| it.strip_prefix(SCHEME)) {
-            let patience = reading
-                .patience
+            let timeout = reading
+                .timeout
                 .ok_or_else(|| invalid("--offline forbids asking its registry".into()))?;
-            Store::Registry(Registry::open(reference, patience)?.into())
+            Store::Registry(Registry::open(reference, timeout)?.into())
         } else if path.is_dir() {
             Store::Files(Source::Folder(path.to_owned()))
         } else {

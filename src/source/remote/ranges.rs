@@ -13,7 +13,7 @@ use crate::source::blob::position_after;
 
 /// A request asks for this much, or for twice the one that it continues.
 const LEAST_PART: u64 = 64 << 10;
-const MOST_PART: u64 = 512 << 10;
+const MAX_PART: u64 = 512 << 10;
 
 #[derive(Debug)]
 pub struct RemoteFile<'a> {
@@ -65,7 +65,7 @@ impl Client {
             let Some((start, Some(len))) = response.range() else { return Ok(None) };
             let mut bytes = Vec::new();
             // Asking for one byte more reaches the end of the body, which frees the connection.
-            response.take(MOST_PART + 1).read_to_end(&mut bytes)?;
+            response.take(MAX_PART + 1).read_to_end(&mut bytes)?;
             tracing::debug!(%url, bytes = bytes.len(), "range");
             Ok(Some((Part { start, bytes }, len)))
         })
@@ -77,7 +77,7 @@ impl RemoteFile<'_> {
         let spent: u64 = self.parts.iter().map(Part::len).sum();
         let continued = self.parts.iter().find(|part| part.rest_from(self.position).is_some());
         let wanted =
-            continued.map_or(LEAST_PART, |part| (2 * part.len()).clamp(LEAST_PART, MOST_PART));
+            continued.map_or(LEAST_PART, |part| (2 * part.len()).clamp(LEAST_PART, MAX_PART));
         let wanted = wanted.min(self.allowance.saturating_sub(spent));
         if wanted == 0 {
             return Err(io::ErrorKind::QuotaExceeded.into());

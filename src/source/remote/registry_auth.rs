@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use docker_credential::{CredentialRetrievalError, DockerCredential};
-use regex_lite::Regex;
+use regex::Regex;
 use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
@@ -15,7 +15,7 @@ use super::reference::Reference;
 use super::response::Response;
 use super::retry::Failure;
 use crate::source::{Source, Variables};
-use crate::words::headline;
+use crate::text::headline;
 
 static PARAMETER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"(\w+)="([^"]*)""#).expect("the pattern is valid"));

@@ -4,8 +4,8 @@ use itertools::Itertools;
 
 use super::obstacle::{Kind, Obstacle};
 use crate::checks::machine::packages;
-use crate::findings::{Fix, Step};
-use crate::host::{Builder, ConfigLine, Distribution, Enforcement, FailedBuild, Kernel};
+use crate::checks::{Fix, Step};
+use crate::machine::host::{Builder, ConfigLine, Distribution, Enforcement, FailedBuild, Kernel};
 
 impl Obstacle<'_> {
     pub fn fixes(&self) -> Vec<Fix> {
@@ -13,7 +13,7 @@ impl Obstacle<'_> {
             Kind::NotInstalled => vec![packages::install_driver(self.host, "install it")],
             Kind::NotForThisKernel => self.with_other_kernels(self.supply_module()),
             Kind::HeadersMissing => self.with_other_kernels(self.supply_headers()),
-            Kind::BuildFailed(failure) => self.with_other_kernels(self.mend_build(failure)),
+            Kind::BuildFailed(failure) => self.with_other_kernels(self.fix_build(failure)),
             Kind::Blacklisted(lines) => vec![self.lift_blacklisting(lines)],
             Kind::Unsigned(enforcement) => self.gain_trust(enforcement, true),
             Kind::KeyNotEnrolled(enforcement) => self.gain_trust(enforcement, false),
@@ -72,7 +72,7 @@ impl Obstacle<'_> {
         )
     }
 
-    fn mend_build(&self, failure: &FailedBuild) -> Fix {
+    fn fix_build(&self, failure: &FailedBuild) -> Fix {
         let says = |signs: &[&str]| signs.iter().any(|sign| failure.cause.concat().contains(sign));
         let build = self.build().into_iter().flatten();
         if says(&["No space left"]) {

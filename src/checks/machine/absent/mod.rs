@@ -10,8 +10,8 @@ use super::evidence::Evidence;
 use super::libraries::explains_libcuda;
 use super::remedies::on_host;
 use super::{fitness, kernel_log};
-use crate::findings::{Code, Finding, Fix, Step};
-use crate::host::Host;
+use crate::checks::{Code, Finding, Fix, Step};
+use crate::machine::host::Host;
 
 pub(super) fn not_loaded(host: &Host) -> Option<Finding> {
     if host.module.is_some() || host.devices.majors.gpus().is_some() {

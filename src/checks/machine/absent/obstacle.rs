@@ -1,6 +1,8 @@
 //! What stands between one kernel and a loaded `nvidia` module.
 
-use crate::host::{ConfigLine, Enforcement, FailedBuild, Host, Installation, Kernel, ModuleFile};
+use crate::machine::host::{
+    ConfigLine, Enforcement, FailedBuild, Host, Installation, Kernel, ModuleFile,
+};
 use crate::matrix::kernel_messages;
 
 pub struct Obstacle<'a> {

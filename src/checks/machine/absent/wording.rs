@@ -3,11 +3,11 @@
 use itertools::Itertools;
 
 use super::obstacle::{Kind, Obstacle};
+use crate::checks::Finding;
 use crate::checks::machine::evidence::Evidence;
-use crate::findings::Finding;
-use crate::host::{Builder, ConfigLine, Enforcement};
+use crate::machine::host::{Builder, ConfigLine, Enforcement};
 use crate::matrix::kernel_messages;
-use crate::words::list;
+use crate::text::list;
 
 impl Obstacle<'_> {
     /// Gives a finding this obstacle's words, evidence and fixes. Its message is their start.

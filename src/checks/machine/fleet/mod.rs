@@ -10,9 +10,10 @@ use std::path::PathBuf;
 use itertools::Itertools;
 
 use self::traits::{Key, Traits};
-use crate::findings::{Check, Layer, Report, Section, Severity, Table};
-use crate::host::snapshot::Snapshot;
-use crate::words::{count, some};
+use crate::checks::{Check, Layer, Severity};
+use crate::machine::host::snapshot::Snapshot;
+use crate::report::{Report, Section, Table};
+use crate::text::{count, some};
 
 #[derive(Debug)]
 pub struct Member {

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use crate::checks::machine::gpus;
-use crate::host::Host;
-use crate::host::snapshot::Snapshot;
+use crate::machine::host::Host;
+use crate::machine::host::snapshot::Snapshot;
 use crate::matrix::{self, result_codes};
 use crate::python::inventory::Inventory;
 

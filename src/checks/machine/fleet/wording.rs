@@ -7,8 +7,8 @@ use itertools::Itertools;
 use super::traits::{ABSENT, Topic};
 use super::{Difference, Fleet};
 use crate::checks::machine::evidence::Evidence;
-use crate::findings::{Code, Finding, Fix, Severity, Step};
-use crate::words::count;
+use crate::checks::{Code, Finding, Fix, Severity, Step};
+use crate::text::count;
 
 impl Fleet<'_> {
     pub(super) fn code_of(&self, difference: &Difference) -> Code {

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use crate::findings::{Fix, Step, Word};
-use crate::host::Card;
-use crate::lxc::incus::{Device, Instance, Origin};
+use crate::checks::{Fix, Step, Word};
+use crate::machine::host::Card;
+use crate::machine::lxc::incus::{Device, Instance, Origin};
 use crate::source::paths;
 
 /// Stands for the name, which `config show` does not print.

@@ -2,7 +2,6 @@
 
 use serde::Serialize;
 
-use crate::findings;
 
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
@@ -11,5 +10,3 @@ pub enum ContainerEvidence<'a> {
     AsWritten { blocked_as_written: &'a [String] },
     Hooks { unknown_hooks: Vec<&'a str> },
 }
-
-impl findings::Evidence for ContainerEvidence<'_> {}

@@ -4,10 +4,10 @@ use itertools::Itertools;
 
 use super::evidence::ContainerEvidence;
 use super::passthrough::{Defect, Passthrough};
-use crate::findings::{Code, Finding, Severity};
-use crate::host::Devices;
-use crate::lxc::{Edit, Entry, Flaw, Mount, Reading, Rule};
-use crate::words::{count, some};
+use crate::checks::{Code, Finding, Severity};
+use crate::machine::host::Devices;
+use crate::machine::lxc::{Edit, Entry, Flaw, Mount, Reading, Rule};
+use crate::text::{count, some};
 
 struct Flawed<'a> {
     entry: &'a Entry,

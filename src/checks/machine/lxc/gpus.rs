@@ -6,10 +6,10 @@ use super::client::Change;
 use super::passthrough::{Defect, Passthrough};
 use crate::checks::machine::driver::{card_line, reclaim};
 use crate::checks::machine::evidence::Evidence;
-use crate::findings::{Code, Finding, Fix};
-use crate::host::{Card, Devices, Numbers};
-use crate::lxc::{Edit, Entry, Power, Route, Rule};
-use crate::words::{count, some};
+use crate::checks::{Code, Finding, Fix};
+use crate::machine::host::{Card, Devices, Numbers};
+use crate::machine::lxc::{Edit, Entry, Power, Route, Rule};
+use crate::text::{count, some};
 
 pub(super) fn check(passthrough: &Passthrough) -> impl Iterator<Item = Defect> {
     gone(passthrough).into_iter().chain(on_other_nodes(passthrough))

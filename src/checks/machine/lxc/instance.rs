@@ -9,12 +9,12 @@ use super::evidence::ContainerEvidence;
 use super::passthrough::Passthrough;
 use crate::checks::machine::driver::{card_line, reclaim};
 use crate::checks::machine::evidence::Evidence;
-use crate::findings::{Code, Finding, Fix};
-use crate::host::Devices;
-use crate::lxc::incus::{Device, Expansion};
-use crate::lxc::{Entry, Mount, Power};
+use crate::checks::{Code, Finding, Fix};
+use crate::machine::host::Devices;
+use crate::machine::lxc::incus::{Device, Expansion};
+use crate::machine::lxc::{Entry, Mount, Power};
 use crate::source::paths;
-use crate::words::{count, list};
+use crate::text::{count, list};
 
 pub(super) fn unknown_profiles(passthrough: &Passthrough) -> Option<Finding> {
     let client = passthrough.client()?;

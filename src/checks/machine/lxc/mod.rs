@@ -1,4 +1,4 @@
-//! Holds a container's GPU passthrough against its host. Each fault comes with the edits that mend
+//! Holds a container's GPU passthrough against its host. Each fault comes with the edits that fix
 //! it, so the report and `--write` cannot disagree.
 
 mod client;
@@ -20,14 +20,14 @@ pub use self::passthrough::restart;
 use self::passthrough::{Defect, Passthrough};
 use super::evidence::Evidence;
 use super::{absent, driver};
-use crate::findings::{Check, Finding, Fix, Step};
-use crate::host::Host;
-use crate::lxc::incus::Expansion;
-use crate::lxc::{Config, Edit, Power};
+use crate::checks::{Check, Finding, Fix, Step};
+use crate::machine::host::Host;
+use crate::machine::lxc::incus::Expansion;
+use crate::machine::lxc::{Config, Edit, Power};
 use crate::source::paths;
-use crate::words::list;
+use crate::text::list;
 
-/// What is wrong with one configuration, and the edits that mend it.
+/// What is wrong with one configuration, and the edits that fix it.
 #[derive(Debug)]
 pub struct Audit {
     /// Such as `Proxmox, privileged, 8 GPUs`.
@@ -43,22 +43,22 @@ pub fn audit(config: &Config, host: &Host, numa_node: Option<u32>, write: &[OsSt
     let passthrough = Passthrough::new(config, host, numa_node);
     let faults = faults(&passthrough);
     let edits = faults.iter().flat_map(|fault| fault.edits.clone()).unique().collect_vec();
-    let (summary, mend) = match passthrough.client() {
+    let (summary, fix) = match passthrough.client() {
         Some(client) => {
             let text = String::from_utf8_lossy(&config.edited(&edits)).into_owned();
-            ("mend raw.lxc, then restart the container", client.set_raw_lxc(&text))
+            ("fix raw.lxc, then restart the container", client.set_raw_lxc(&text))
         }
         None => (
-            "mend the file (--fix shows how), then stop and start the container",
+            "fix the file (--fix shows how), then stop and start the container",
             Step::run_as_root(write),
         ),
     };
-    let mend = Fix::new(summary, [mend].into_iter().chain(restart(config)));
+    let fix = Fix::new(summary, [fix].into_iter().chain(restart(config)));
     let in_part = instance::unknown_profiles(&passthrough);
     let is_partial = in_part.is_some();
     let findings = faults.into_iter().map(|Defect { mut finding, edits }| {
         if !edits.is_empty() {
-            finding.fixes.insert(0, mend.clone());
+            finding.fixes.insert(0, fix.clone());
         }
         if is_partial { finding.likely() } else { finding }
     });

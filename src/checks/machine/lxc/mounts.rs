@@ -7,10 +7,10 @@ use super::nvidia_hook;
 use super::passthrough::{Defect, Passthrough, restart};
 use crate::checks::machine::evidence::Evidence;
 use crate::checks::machine::remedies::make_node;
-use crate::findings::{Code, Confidence, Finding, Fix, Step};
-use crate::host::Devices;
-use crate::lxc::{Edit, Mount, Power, Route};
-use crate::words::list;
+use crate::checks::{Code, Confidence, Finding, Fix, Step};
+use crate::machine::host::Devices;
+use crate::machine::lxc::{Edit, Mount, Power, Route};
+use crate::text::list;
 
 pub(super) fn check(passthrough: &Passthrough) -> Vec<Defect> {
     let mut faults = Vec::from_iter(uvm_not_loaded(passthrough).map(Defect::from));

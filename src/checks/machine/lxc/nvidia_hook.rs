@@ -5,10 +5,10 @@ use itertools::Itertools;
 use super::evidence::ContainerEvidence;
 use super::passthrough::{Defect, Passthrough};
 use crate::checks::machine::evidence::Evidence;
-use crate::findings::{Code, Finding, Fix, Step};
-use crate::host::Devices;
-use crate::lxc::{Edit, NvidiaHook, cards_named};
-use crate::words::{count, list};
+use crate::checks::{Code, Finding, Fix, Step};
+use crate::machine::host::Devices;
+use crate::machine::lxc::{Edit, NvidiaHook, cards_named};
+use crate::text::{count, list};
 
 const TOOLS: &str = "libnvidia-container-tools";
 

@@ -8,16 +8,16 @@ use super::client::Client;
 use super::evidence::ContainerEvidence;
 use crate::checks::machine::evidence::{Evidence, Line};
 use crate::checks::machine::remedies;
-use crate::findings::{Finding, Fix, Severity, Step, Weight};
-use crate::host::{Cgroups, Devices, Host};
-use crate::lxc::incus::Device;
-use crate::lxc::{
+use crate::checks::{Finding, Fix, Severity, Step, Weight};
+use crate::machine::host::{Cgroups, Devices, Host};
+use crate::machine::lxc::incus::Device;
+use crate::machine::lxc::{
     Config, Edit, Entry, Filter, Mount, NvidiaHook, Power, Reading, Rule, RuleEntry, cards_named,
 };
 use crate::source::paths;
-use crate::words::count;
+use crate::text::count;
 
-/// A finding, with the edits that mend it.
+/// A finding, with the edits that fix it.
 pub struct Defect {
     pub finding: Finding,
     pub edits: Vec<Edit>,
@@ -97,7 +97,7 @@ impl<'a> Passthrough<'a> {
         self.config.unknown_hooks.iter().any(|hook| hook.has(power))
     }
 
-    /// Makes a finding less sure, if an unknown hook has the power to mend it at each start.
+    /// Makes a finding less sure, if an unknown hook has the power to fix it at each start.
     pub fn unless_a_hook(&self, power: Power, finding: Finding) -> Finding {
         let hooks = self.config.unknown_hooks.iter().filter(|hook| hook.has(power));
         let entries = hooks.map(|hook| &hook.entry).collect_vec();

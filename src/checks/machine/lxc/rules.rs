@@ -5,10 +5,10 @@ use itertools::Itertools;
 use super::passthrough::{Defect, Passthrough, restart};
 use super::stale;
 use crate::checks::machine::evidence::Evidence;
-use crate::findings::{Code, Finding, Fix, Severity, Step};
-use crate::host::{Cgroups, Devices, Numbers};
-use crate::lxc::{Dialect, Entry, Power, Rule, RuleEntry};
-use crate::words::{list, some};
+use crate::checks::{Code, Finding, Fix, Severity, Step};
+use crate::machine::host::{Cgroups, Devices, Numbers};
+use crate::machine::lxc::{Dialect, Entry, Power, Rule, RuleEntry};
+use crate::text::{list, some};
 
 type Device = (String, Numbers);
 

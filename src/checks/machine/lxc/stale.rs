@@ -6,9 +6,9 @@
 use itertools::Itertools;
 
 use super::passthrough::{Defect, Passthrough};
-use crate::findings::{Code, Finding, Fix};
-use crate::lxc::{Power, RuleEntry};
-use crate::words::list;
+use crate::checks::{Code, Finding, Fix};
+use crate::machine::lxc::{Power, RuleEntry};
+use crate::text::list;
 
 pub(super) fn rules<'a>(passthrough: &'a Passthrough) -> Vec<&'a RuleEntry<'a>> {
     // Until nvidia_uvm is loaded, any free major may become its own.

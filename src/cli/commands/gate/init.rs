@@ -1,0 +1,35 @@
+//! `stackcheck gate --init`.
+
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+
+use super::Options;
+use crate::cli::policy;
+use crate::error::{AtPath, Error, Result};
+use crate::source::paths;
+
+const TEMPLATE: &str = include_str!("starting-policy.toml");
+
+/// Writes a starting policy where there is none, and says what to do next.
+pub fn init(options: &Options) -> Result<String> {
+    let path = options.policy.as_deref().unwrap_or(Path::new(policy::FILE_NAME));
+    if path.ends_with(policy::PYPROJECT) {
+        let reason =
+            "--init writes a file of its own, whose keys also work under [tool.stackcheck]";
+        return Err(Error::invalid(path, reason));
+    }
+    let is_there = |name: &&str| paths::folder_of(path).join(name).join("pyvenv.cfg").exists();
+    let environment = [".venv", "venv", "env"].into_iter().find(is_there).unwrap_or(".venv");
+    let mut file = match File::create_new(path) {
+        Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {
+            return Err(Error::invalid(path, "it exists already, and was left as it is"));
+        }
+        file => file.at(path)?,
+    };
+    file.write_all(TEMPLATE.replace(".venv", environment).as_bytes()).at(path)?;
+    Ok(format!(
+        "Wrote {}. Describe your machines in it, then run `stackcheck gate`.\n",
+        path.display()
+    ))
+}

@@ -1,9 +1,0 @@
-//! `stackcheck.toml`: what to check, against which machines, and which findings are accepted.
-
-mod document;
-mod file;
-mod waivers;
-
-pub use self::document::{ImageEntry, LockEntry, TargetEntry, WheelEntry};
-pub use self::file::{FILE_NAME, PYPROJECT, Policy};
-pub use self::waivers::{Ignore, Waivers};
