@@ -1,7 +1,7 @@
-//! Runs code that may crash or hang in a child process, and keeps whatever it said before it did.
+//! Runs code that may crash or hang in a child process, and keeps the output that came before.
 //!
-//! The child writes one JSON value a line to the descriptor named in [`ANSWER_FD`]. Standard output
-//! will not do: NVIDIA's stubs and imported packages print there.
+//! The child writes one JSON value per line to the file descriptor named in [`ANSWER_FD`]. It
+//! cannot use standard output, because NVIDIA's stubs and imported packages print there.
 #![allow(unsafe_code)]
 
 use std::fmt;
@@ -20,16 +20,16 @@ use serde::{Deserialize, Serialize};
 
 pub const ANSWER_FD: &str = "STACKCHECK_ANSWER_FD";
 
-/// How much is kept of the end of each stream.
-const ANSWER_LIMIT: u64 = 64 << 20;
-const STDERR_LIMIT: u64 = 16 << 10;
+/// The number of bytes that are kept from the end of each stream.
+const MAX_ANSWER_BYTES: u64 = 64 << 20;
+const MAX_STDERR_BYTES: u64 = 16 << 10;
 
-/// How long a killed child gets to die. One that is stuck inside a driver never does.
-const GRACE: Duration = Duration::from_secs(1);
+/// How long to wait for a killed child to exit. A child that is stuck in a driver never exits.
+const KILL_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub struct Finished<T> {
-    /// In the order given. A line that was cut short or is no `T` is left out.
+    /// The values that the child wrote, in order. Truncated or invalid lines are skipped.
     pub answers: Vec<T>,
     pub stderr: String,
     pub ending: Ending,
@@ -44,23 +44,23 @@ pub enum Ending {
     NotStarted { reason: String },
 }
 
-/// Runs `command` in a process group of its own, which is killed when it ends or `limit` passes.
-pub fn run<T: DeserializeOwned>(command: Command, limit: Duration) -> Finished<T> {
-    supervise(command, limit).unwrap_or_else(|error| Finished {
+/// Runs `command` in a new process group, which is killed when the command ends or times out.
+pub fn run<T: DeserializeOwned>(command: Command, timeout: Duration) -> Finished<T> {
+    supervise(command, timeout).unwrap_or_else(|error| Finished {
         answers: Vec::new(),
         stderr: String::new(),
         ending: Ending::NotStarted { reason: error.to_string() },
     })
 }
 
-fn supervise<T: DeserializeOwned>(command: Command, limit: Duration) -> io::Result<Finished<T>> {
-    // Unlike a pipe, a file in memory never blocks the writer, and its reader need not wait for
+fn supervise<T: DeserializeOwned>(command: Command, timeout: Duration) -> io::Result<Finished<T>> {
+    // Unlike a pipe, an in-memory file never blocks the writer, and its reader need not wait for
     // grandchildren to close it. Unlike a temporary file, it needs no writable folder.
     let in_memory = |name| memfd_create(name, MemfdFlags::CLOEXEC).map(File::from);
     let (answers, stderr) = (in_memory("answers")?, in_memory("stderr")?);
-    let ending = wait(spawn(command, &answers, &stderr)?, limit)?;
-    let answers = tail(answers, ANSWER_LIMIT)?.lines().flat_map(serde_json::from_str).collect();
-    Ok(Finished { answers, stderr: tail(stderr, STDERR_LIMIT)?, ending })
+    let ending = wait(spawn(command, &answers, &stderr)?, timeout)?;
+    let answers = tail(answers, MAX_ANSWER_BYTES)?.lines().flat_map(serde_json::from_str).collect();
+    Ok(Finished { answers, stderr: tail(stderr, MAX_STDERR_BYTES)?, ending })
 }
 
 fn spawn(mut command: Command, answers: &File, stderr: &File) -> io::Result<Child> {
@@ -79,23 +79,23 @@ fn spawn(mut command: Command, answers: &File, stderr: &File) -> io::Result<Chil
     command.spawn()
 }
 
-fn wait(mut child: Child, limit: Duration) -> io::Result<Ending> {
-    let status = wait_up_to(&mut child, limit);
+fn wait(mut child: Child, timeout: Duration) -> io::Result<Ending> {
+    let status = wait_up_to(&mut child, timeout);
     // This fails when no process is left in the group, which is the usual case.
     let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
     if let Some(status) = status? {
         return Ok(status.into());
     }
-    wait_up_to(&mut child, GRACE)?;
-    Ok(Ending::Timeout { limit_ms: limit.as_millis() as u64 })
+    wait_up_to(&mut child, KILL_TIMEOUT)?;
+    Ok(Ending::Timeout { limit_ms: timeout.as_millis() as u64 })
 }
 
-/// Polls, because a SIGCHLD handler would disturb a Python program that has one of its own.
-fn wait_up_to(child: &mut Child, limit: Duration) -> io::Result<Option<ExitStatus>> {
+/// Waits by polling, because a SIGCHLD handler would replace that of a calling Python program.
+fn wait_up_to(child: &mut Child, timeout: Duration) -> io::Result<Option<ExitStatus>> {
     let start = Instant::now();
     loop {
         let status = child.try_wait()?;
-        if status.is_some() || start.elapsed() >= limit {
+        if status.is_some() || start.elapsed() >= timeout {
             return Ok(status);
         }
         std::thread::sleep((start.elapsed() / 16).min(Duration::from_millis(20)));
@@ -109,12 +109,6 @@ fn tail(mut file: File, limit: u64) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-impl Ending {
-    pub fn is_success(&self) -> bool {
-        *self == Self::Exit { status: 0 }
-    }
-}
-
 impl From<ExitStatus> for Ending {
     fn from(status: ExitStatus) -> Self {
         match status.signal() {
@@ -124,7 +118,7 @@ impl From<ExitStatus> for Ending {
     }
 }
 
-/// Reads on from a subject: "the probe was killed by SIGSEGV".
+/// Displays as the predicate of a sentence, as in "the probe was killed by SIGSEGV".
 impl fmt::Display for Ending {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
@@ -159,34 +153,36 @@ fn signal_name(number: i32) -> Option<&'static str> {
 mod tests {
     use super::*;
 
-    fn shell(script: &str, limit: Duration) -> Finished<u32> {
+    const TIMEOUT: Duration = Duration::from_secs(60);
+
+    fn shell(script: &str, timeout: Duration) -> Finished<u32> {
         let mut command = Command::new("bash");
         command.args(["-c", &format!("exec >&${ANSWER_FD}; {script}")]);
-        run(command, limit)
+        run(command, timeout)
     }
 
     #[test]
-    fn what_came_before_a_crash_is_kept() {
-        let finished = shell("echo 1; echo 2; echo oh >&2; printf '[3'; kill -SEGV $$", GRACE * 60);
+    fn keeps_output_written_before_crash() {
+        let finished = shell("echo 1; echo 2; echo oh >&2; printf '[3'; kill -SEGV $$", TIMEOUT);
         assert_eq!((finished.answers, finished.stderr.as_str()), (vec![1, 2], "oh\n"));
         assert_eq!(finished.ending.to_string(), "was killed by SIGSEGV");
     }
 
     #[test]
-    fn a_hang_ends_at_the_limit() {
+    fn kills_child_after_timeout() {
         let finished = shell("sleep 1000", Duration::from_millis(50));
         assert_eq!(finished.ending.to_string(), "did not finish in 50ms");
     }
 
     #[test]
-    fn a_grandchild_that_lingers_is_not_waited_for() {
-        let finished = shell("sleep 1000 & echo 7; exit 3", GRACE * 60);
+    fn does_not_wait_for_grandchildren() {
+        let finished = shell("sleep 1000 & echo 7; exit 3", TIMEOUT);
         assert_eq!((finished.answers, finished.ending), (vec![7], Ending::Exit { status: 3 }));
     }
 
     #[test]
-    fn a_missing_program_is_an_ending() {
-        let finished = run::<u32>(Command::new("/no/such/program"), GRACE);
+    fn reports_missing_program_as_not_started() {
+        let finished = run::<u32>(Command::new("/no/such/program"), KILL_TIMEOUT);
         assert!(matches!(finished.ending, Ending::NotStarted { .. }), "{finished:?}");
     }
 }

@@ -1,7 +1,7 @@
 //! Loads one particular libcuda and initialises it.
 //!
-//! The first calls go through libloading and return plain integers: cudarc's result type is a
-//! closed enum, which a newer driver's codes do not fit, and cudarc cannot be given a path.
+//! The first calls use libloading and return plain integers. cudarc cannot load a given path, and
+//! its result type is a closed enum that cannot hold a newer driver's codes.
 #![allow(unsafe_code)]
 
 use std::error::Error;
@@ -15,8 +15,8 @@ use libloading::Library;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use super::asking::{self, Probed};
 use super::gpu::{self, Device};
+use super::parent::{self, Probed};
 use super::progress::Progress;
 use crate::version::Version;
 
@@ -32,29 +32,29 @@ pub struct Answer {
     /// The result of `cuInit`.
     pub init: Option<i32>,
     pub device_count: Option<usize>,
-    /// In CUDA's order.
+    /// The devices, in CUDA's order.
     pub devices: Vec<Device>,
-    /// Why the devices were not described, though `cuInit` succeeded.
+    /// The reason why the devices were not queried, although `cuInit` succeeded.
     pub devices_skipped: Option<String>,
 }
 
-pub fn ask(library: &Path, launch: bool, limit: Duration) -> Probed<Answer> {
-    let mut command = asking::command("cuda");
-    command.arg(library).args(launch.then_some("--launch"));
-    // Where nothing is writable, the child finds out whether cudarc chose the same file anyway.
-    let pin = pin(library).ok();
-    if let Some(pin) = &pin {
-        let mut search_path = pin.path().as_os_str().to_owned();
+pub fn ask(library: &Path, launch: bool, timeout: Duration) -> Probed<Answer> {
+    let mut command = parent::command("cuda", [library]);
+    command.args(launch.then_some("--launch"));
+    // If no folder is writable, the child checks whether cudarc loaded the same file anyway.
+    let link_folder = create_link_folder(library).ok();
+    if let Some(folder) = &link_folder {
+        let mut search_path = folder.path().as_os_str().to_owned();
         if let Some(inherited) = env::var_os("LD_LIBRARY_PATH").filter(|it| !it.is_empty()) {
             search_path.extend([":".as_ref(), inherited.as_os_str()]);
         }
         command.env("LD_LIBRARY_PATH", search_path);
     }
-    asking::ask(command, limit)
+    parent::ask(command, timeout)
 }
 
-/// A folder in which `libcuda.so`, the first name that cudarc tries, is `library`.
-fn pin(library: &Path) -> io::Result<TempDir> {
+/// Creates a folder in which `libcuda.so`, the first name that cudarc tries, links to `library`.
+fn create_link_folder(library: &Path) -> io::Result<TempDir> {
     let folder = tempfile::tempdir()?;
     std::os::unix::fs::symlink(library, folder.path().join("libcuda.so"))?;
     Ok(folder)
@@ -68,7 +68,7 @@ pub(super) fn serve(path: &Path, launch: bool, progress: &mut Progress<Answer>) 
             return progress.record(|answer| answer.load_error = Some(reason));
         }
     };
-    let version = get(library, "cuDriverGetVersion", progress);
+    let version = get_int(library, "cuDriverGetVersion", progress);
     let version = version.map(|number| Version::new(number / 1000, number % 1000 / 10));
     progress.record(|answer| answer.version = version);
 
@@ -76,21 +76,21 @@ pub(super) fn serve(path: &Path, launch: bool, progress: &mut Progress<Answer>) 
     let code = progress.call("cuInit", || unsafe { init(0) });
     progress.record(|answer| answer.init = Some(code));
     if code == 0
-        && let Err(reason) = examine_devices(library, init, launch, progress)
+        && let Err(reason) = query_devices(library, init, launch, progress)
     {
         progress.record(|answer| answer.devices_skipped = Some(reason));
     }
 }
 
 fn load(path: &Path) -> Result<(&'static Library, Init), libloading::Error> {
-    // SAFETY: whatever the library's initialisers do, this process exists to find it out. It is
-    // leaked because libcuda's threads would outlive its unloading.
+    // SAFETY: the library's initialisers may do anything, and this process exists to contain that.
+    // The library is leaked because libcuda's threads would keep running after it was unloaded.
     let library: &Library = Box::leak(Box::new(unsafe { Library::new(path) }?));
     // SAFETY: `Init` is cuInit's signature.
     Ok((library, *unsafe { library.get::<Init>("cuInit") }?))
 }
 
-fn get(library: &Library, name: &str, progress: &mut Progress<Answer>) -> Option<u32> {
+fn get_int(library: &Library, name: &str, progress: &mut Progress<Answer>) -> Option<u32> {
     // SAFETY: both callers name a function that writes one `int` through its only argument.
     let getter = unsafe { library.get::<Getter>(name) }.ok()?;
     let mut value = 0;
@@ -99,16 +99,16 @@ fn get(library: &Library, name: &str, progress: &mut Progress<Answer>) -> Option
     u32::try_from(value).ok().filter(|_| code == 0)
 }
 
-fn examine_devices(
+fn query_devices(
     library: &Library,
     init: Init,
     launch: bool,
     progress: &mut Progress<Answer>,
 ) -> Result<(), String> {
-    let count = get(library, "cuDeviceGetCount", progress).ok_or("cuDeviceGetCount failed")?;
+    let count = get_int(library, "cuDeviceGetCount", progress).ok_or("cuDeviceGetCount failed")?;
     progress.record(|answer| answer.device_count = Some(count as usize));
-    if !progress.call("dlopen", || cudarc_calls(init)) {
-        let reason = "another libcuda.so comes first on the search path, and overriding it takes \
+    if !progress.call("dlopen", || cudarc_uses_same_library(init)) {
+        let reason = "another libcuda.so comes first on the search path, and overriding it needs \
                       a writable TMPDIR";
         return Err(reason.into());
     }
@@ -125,8 +125,8 @@ fn examine_devices(
     Ok(())
 }
 
-/// Whether the library that cudarc finds by itself is the one that was initialised.
-fn cudarc_calls(init: Init) -> bool {
+/// Returns whether cudarc's own search finds the library that `init` came from.
+fn cudarc_uses_same_library(init: Init) -> bool {
     // SAFETY: these load a libcuda, as `load` did, and the symbol is compared without being called.
     unsafe {
         sys::is_culib_present()

@@ -17,7 +17,7 @@ const THREADS: u32 = 128;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Device {
     pub name: String,
-    /// As sysfs writes it: `0000:81:00.0`.
+    /// The PCI address in sysfs format, such as `0000:81:00.0`.
     pub address: String,
     pub capability: Capability,
     pub memory_mib: usize,
@@ -27,11 +27,11 @@ pub struct Device {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(tag = "outcome", rename_all = "kebab-case")]
 pub enum Launch {
-    /// `peers` are the GPUs whose memory this one can reach directly.
-    Passed {
-        peers: Vec<usize>,
-    },
+    /// The kernel gave the right result. `peers` are the GPUs whose memory this GPU can access.
+    Passed { peers: Vec<usize> },
+    /// The kernel ran, but its output was wrong.
     WrongResult,
+    /// A driver call returned an error.
     Failed(FailedCall),
 }
 
@@ -67,19 +67,19 @@ pub(super) fn describe(ordinal: c_int) -> Result<Device, FailedCall> {
     })
 }
 
-pub(super) fn launch(ordinal: c_int, all: Range<c_int>) -> Launch {
+pub(super) fn launch(ordinal: c_int, ordinals: Range<c_int>) -> Launch {
     let attempt = || {
         let device = result::device::get(ordinal).map_err(failed("cuDeviceGet"))?;
-        if !squares_on(device)?.into_iter().eq((1..=THREADS).map(|number| number * number)) {
+        if !compute_squares(device)?.into_iter().eq((1..=THREADS).map(|number| number * number)) {
             return Ok(Launch::WrongResult);
         }
-        let peers = all.filter(|&other| other != ordinal && can_reach(device, other));
+        let peers = ordinals.filter(|&other| other != ordinal && can_access_peer(device, other));
         Ok(Launch::Passed { peers: peers.map(|peer| peer as usize).collect() })
     };
     attempt().unwrap_or_else(Launch::Failed)
 }
 
-fn squares_on(device: CUdevice) -> Result<Vec<u32>, FailedCall> {
+fn compute_squares(device: CUdevice) -> Result<Vec<u32>, FailedCall> {
     // SAFETY: `device` came from cuDeviceGet. The context is current while the kernel runs, and
     // releasing it frees the module and the memory.
     unsafe {
@@ -113,14 +113,14 @@ fn run_kernel() -> Result<Vec<u32>, FailedCall> {
     Ok(squares)
 }
 
-fn can_reach(device: CUdevice, other: c_int) -> bool {
-    let mut can = 0;
-    // SAFETY: both devices came from cuDeviceGet, and `can` outlives the call.
-    let ask = |peer| unsafe { sys::cuDeviceCanAccessPeer(&raw mut can, device, peer) }.result();
-    result::device::get(other).and_then(ask).is_ok() && can != 0
+fn can_access_peer(device: CUdevice, other: c_int) -> bool {
+    let mut flag = 0;
+    // SAFETY: both devices came from cuDeviceGet, and `flag` outlives the call.
+    let query = |peer| unsafe { sys::cuDeviceCanAccessPeer(&raw mut flag, device, peer) }.result();
+    result::device::get(other).and_then(query).is_ok() && flag != 0
 }
 
-/// Keeps the number alone: formatting a `DriverError` calls into the driver again.
+/// Returns an error mapper that keeps only the code. Formatting a `DriverError` calls the driver.
 fn failed(call: &str) -> impl Fn(DriverError) -> FailedCall {
     move |error| FailedCall { call: call.to_owned(), code: error.0 as i32 }
 }

@@ -1,21 +1,21 @@
-//! All that runs in a child process. Each probe has a half that asks, by executing this program
-//! again with a [`Request`], and a half that serves it there.
+//! Holds all the code that runs in a child process. A probe's `ask` function runs this program
+//! again with a [`Request`], and its `serve` function handles the request in the child.
 
-mod asking;
 pub mod child;
 pub mod cuda;
 mod gpu;
 pub mod import;
 pub mod nodes;
 pub mod nvml;
+mod parent;
 mod progress;
 
 use std::path::PathBuf;
 
-pub use self::asking::Probed;
-#[cfg(feature = "python")]
-pub use self::asking::set_program;
 pub use self::gpu::{Device, Launch};
+pub use self::parent::Probed;
+#[cfg(feature = "python")]
+pub use self::parent::set_program;
 use self::progress::Progress;
 use crate::error::Result;
 

@@ -1,4 +1,4 @@
-//! Opens device nodes. A cgroup's device filter shows in no file, only in the error from `open`.
+//! Opens device nodes. No file shows a cgroup's device filter, but the error from `open` does.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -6,20 +6,18 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::asking::{self, Probed};
+use super::parent::{self, Probed};
 use super::progress::Progress;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Answer {
-    /// By path. 0 stands for a node that opened.
+    /// The errno from opening each path. 0 means success.
     pub errnos: BTreeMap<String, i32>,
 }
 
-pub fn ask<'a>(paths: impl IntoIterator<Item = &'a str>, limit: Duration) -> Probed<Answer> {
-    let mut command = asking::command("nodes");
-    command.args(paths);
-    asking::ask(command, limit)
+pub fn ask<'a>(paths: impl IntoIterator<Item = &'a str>, timeout: Duration) -> Probed<Answer> {
+    parent::ask(parent::command("nodes", paths), timeout)
 }
 
 pub(super) fn serve(paths: &[String], progress: &mut Progress<Answer>) {

@@ -1,4 +1,4 @@
-//! Asks NVML, the library behind nvidia-smi. It needs less of the driver than CUDA does.
+//! Queries NVML, the library behind nvidia-smi, which needs less of the driver than CUDA does.
 
 use std::path::Path;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 use serde::{Deserialize, Serialize};
 
-use super::asking::{self, Probed};
+use super::parent::{self, Probed};
 use super::progress::Progress;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -27,10 +27,8 @@ pub struct Device {
     pub mig_enabled: bool,
 }
 
-pub fn ask(library: &Path, limit: Duration) -> Probed<Answer> {
-    let mut command = asking::command("nvml");
-    command.arg(library);
-    asking::ask(command, limit)
+pub fn ask(library: &Path, timeout: Duration) -> Probed<Answer> {
+    parent::ask(parent::command("nvml", [library]), timeout)
 }
 
 pub(super) fn serve(library: &Path, progress: &mut Progress<Answer>) {

@@ -1,5 +1,5 @@
-//! The child's side of the conversation. It repeats its whole answer at every step, so that the
-//! last line is all that the parent needs, however the child ends.
+//! Reports a probe's progress to the parent. The child resends its whole answer at every step, so
+//! the parent needs only the last line, however the child ends.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -30,7 +30,7 @@ impl<T: Serialize + Default> Progress<T> {
         let number = number.filter(|&it| it > 2 && unsafe { libc::fcntl(it, libc::F_GETFD) } >= 0);
         let number = number.ok_or_else(|| Error::usage("`probe` is internal; use `host`"))?;
         for signal in [libc::SIGSEGV, libc::SIGBUS] {
-            // Rust's own handler would swallow one that a library raises by hand.
+            // Rust's own handler would swallow a signal that a library raises explicitly.
             // SAFETY: the default action runs none of this program's code.
             unsafe { libc::signal(signal, libc::SIG_DFL) };
         }
@@ -38,7 +38,7 @@ impl<T: Serialize + Default> Progress<T> {
         Ok(Self { parent: unsafe { File::from_raw_fd(number) }, state: State::default() })
     }
 
-    /// Makes a call that may not return, having told the parent its name.
+    /// Sends `name` to the parent, and then makes a call that may never return.
     pub fn call<R>(&mut self, name: &str, call: impl FnOnce() -> R) -> R {
         self.state.calling = Some(name.to_owned());
         self.send();

@@ -19,9 +19,9 @@ pub struct Capability {
 #[serde(rename_all = "kebab-case")]
 pub enum Suffix {
     None,
-    /// `a`: runs on that capability alone.
+    /// The suffix `a`: the code runs only on that exact capability.
     Exact,
-    /// `f`: runs on that capability and later ones of its family.
+    /// The suffix `f`: the code runs on that capability and on later ones in its family.
     Family,
 }
 
@@ -31,7 +31,7 @@ pub struct Architecture {
     pub suffix: Suffix,
 }
 
-/// Written `sm_90a` for a cubin, and `compute_90/8.4` for PTX of ISA version 8.4.
+/// Compiled GPU code, written `sm_90a` for a cubin and `compute_90/8.4` for PTX with ISA 8.4.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum DeviceCode {
@@ -41,10 +41,10 @@ pub enum DeviceCode {
 
 #[derive(Debug, thiserror::Error)]
 #[error("`{0}` is not a GPU architecture, such as sm_90")]
-pub struct NotAnArchitecture(String);
+pub struct ParseArchError(String);
 
-/// From this CUDA release on, which came with JetPack 7.2, Orin's driver runs desktop cubins.
-pub const ORIN_JOINS_DESKTOP: Version = Version::new(13, 2);
+/// The first CUDA release (in JetPack 7.2) whose Orin driver runs desktop cubins.
+pub const ORIN_DESKTOP_CUBINS_SINCE: Version = Version::new(13, 2);
 
 impl Capability {
     pub const ORIN: Self = Self::from_sm(87);
@@ -61,48 +61,43 @@ impl Capability {
         Version::new(self.major, self.minor)
     }
 
-    /// Whether this is a Jetson that runs no desktop cubin of its major, under a driver of this
-    /// CUDA release. NVIDIA promises no binary compatibility on Tegra, and the list is torch's.
+    /// Returns whether this is a Jetson that cannot run desktop cubins of its major version under a
+    /// driver for `cuda`. NVIDIA promises no binary compatibility on Tegra; the list is torch's.
     pub fn needs_own_cubins(self, cuda: Option<Version>) -> bool {
-        self.is_jetson() && !(self == Self::ORIN && cuda >= Some(ORIN_JOINS_DESKTOP))
+        self.is_jetson() && !(self == Self::ORIN && cuda >= Some(ORIN_DESKTOP_CUBINS_SINCE))
     }
 
-    /// Leaves out sm_110, which has its major to itself.
+    /// Returns whether this is a Jetson, except for sm_110, whose major version has no desktop GPU.
     fn is_jetson(self) -> bool {
         matches!(self.sm(), 32 | 53 | 62 | 72 | 87 | 101)
     }
 
-    /// CUDA 13 renamed Thor's sm_101 to sm_110.
+    /// Compares capabilities, allowing for CUDA 13 having renamed Thor's sm_101 to sm_110.
     fn is_same_chip(self, other: Self) -> bool {
         self == other || matches!((self.sm(), other.sm()), (101, 110) | (110, 101))
     }
 }
 
 impl DeviceCode {
-    /// `cuda` is the driver's CUDA release, and `newest_ptx` the latest PTX ISA that it can
-    /// compile, where those are known.
-    pub fn runs_on(
-        self,
-        gpu: Capability,
-        cuda: Option<Version>,
-        newest_ptx: Option<Version>,
-    ) -> bool {
-        let (Self::Cubin(built) | Self::Ptx(built, _)) = self;
+    /// Returns whether this code runs on `gpu`. `cuda` is the driver's CUDA release and `max_ptx`
+    /// the latest PTX ISA that the driver can compile, if they are known.
+    pub fn runs_on(self, gpu: Capability, cuda: Option<Version>, max_ptx: Option<Version>) -> bool {
+        let built = self.architecture();
         let same_chip = built.capability.is_same_chip(gpu);
         let same_family = built.capability.major == gpu.major
             && built.capability <= gpu
             && !built.capability.is_jetson()
             && !gpu.needs_own_cubins(cuda);
-        let fits = match (built.suffix, self) {
+        let is_compatible = match (built.suffix, self) {
             (Suffix::Exact, _) => same_chip,
             (Suffix::Family, _) | (Suffix::None, Self::Cubin(_)) => same_chip || same_family,
             (Suffix::None, Self::Ptx(..)) => built.capability <= gpu,
         };
-        let compiles = match (self, newest_ptx) {
+        let compiles = match (self, max_ptx) {
             (Self::Ptx(_, isa), Some(newest)) => isa <= newest,
             _ => true,
         };
-        fits && compiles
+        is_compatible && compiles
     }
 
     pub fn architecture(self) -> Architecture {
@@ -112,10 +107,10 @@ impl DeviceCode {
 }
 
 impl FromStr for Architecture {
-    type Err = NotAnArchitecture;
+    type Err = ParseArchError;
 
-    /// Takes `sm_90`, `sm90a`, `compute_100f`, `90` and `9.0`.
-    fn from_str(text: &str) -> Result<Self, NotAnArchitecture> {
+    /// Parses forms such as `sm_90`, `sm90a`, `compute_100f`, `90` and `9.0`.
+    fn from_str(text: &str) -> Result<Self, ParseArchError> {
         let lower = text.trim().to_ascii_lowercase();
         let bare = lower.trim_start_matches("sm").trim_start_matches("compute");
         let bare = bare.trim_start_matches(['_', '-']);
@@ -130,27 +125,27 @@ impl FromStr for Architecture {
             None => number.parse().ok(),
         };
         let sm = sm.filter(|sm| (30..1000).contains(sm));
-        let sm = sm.ok_or_else(|| NotAnArchitecture(text.to_owned()))?;
+        let sm = sm.ok_or_else(|| ParseArchError(text.to_owned()))?;
         Ok(Self { capability: Capability::from_sm(sm), suffix })
     }
 }
 
 impl TryFrom<String> for Capability {
-    type Error = NotAnArchitecture;
+    type Error = ParseArchError;
 
-    fn try_from(text: String) -> Result<Self, NotAnArchitecture> {
+    fn try_from(text: String) -> Result<Self, ParseArchError> {
         Ok(text.parse::<Architecture>()?.capability)
     }
 }
 
 impl TryFrom<String> for DeviceCode {
-    type Error = NotAnArchitecture;
+    type Error = ParseArchError;
 
-    fn try_from(text: String) -> Result<Self, NotAnArchitecture> {
+    fn try_from(text: String) -> Result<Self, ParseArchError> {
         let Some((architecture, isa)) = text.split_once('/') else {
             return text.parse().map(Self::Cubin);
         };
-        let isa = isa.parse().map_err(|_| NotAnArchitecture(text.clone()))?;
+        let isa = isa.parse().map_err(|_| ParseArchError(text.clone()))?;
         Ok(Self::Ptx(architecture.parse()?, isa))
     }
 }
@@ -194,7 +189,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn device_code_runs_where_nvidia_says() {
+    fn follows_nvidia_compatibility_rules() {
         let rows = [
             ("sm_86", 89, true),
             ("sm_89", 86, false),
@@ -235,7 +230,7 @@ mod tests {
     }
 
     #[test]
-    fn orin_alone_runs_desktop_cubins_under_a_new_driver() {
+    fn only_orin_runs_desktop_cubins_with_new_driver() {
         let runs = |code: &str, gpu, minor| {
             let code = DeviceCode::try_from(code.to_owned()).unwrap();
             code.runs_on(Capability::from_sm(gpu), Some(Version::new(13, minor)), None)
@@ -245,7 +240,7 @@ mod tests {
     }
 
     #[test]
-    fn a_capability_is_read_as_people_write_it() {
+    fn parses_common_capability_spellings() {
         for text in ["sm_120", "SM120", "12.0", "120", "sm_120a", " compute_120 "] {
             assert_eq!(Capability::try_from(text.to_owned()).unwrap().sm(), 120, "{text}");
         }

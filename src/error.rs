@@ -1,4 +1,4 @@
-//! Why a check could not be made. A fault in the thing being checked is a finding instead.
+//! Errors that prevent a check from running. A fault in the checked stack is a finding instead.
 
 use std::fmt::Display;
 use std::io;
@@ -8,7 +8,7 @@ use crate::safe_url::redact;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Its message holds no secret, even where the user typed a URL in place of a path.
+/// An error whose message holds no credentials, even if the user typed a URL in place of a path.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{}: {source}", redact(&path.to_string_lossy()))]
@@ -28,7 +28,7 @@ impl Error {
         Self::Usage(message.into())
     }
 
-    /// Its message without the path.
+    /// Returns the message without the path.
     pub fn reason(&self) -> String {
         match self {
             Self::Io { source, .. } => source.to_string(),
@@ -37,7 +37,7 @@ impl Error {
     }
 }
 
-/// Names the file that an I/O error is about.
+/// Attaches a path to an I/O error.
 pub trait AtPath<T> {
     fn at(self, path: impl Into<PathBuf>) -> Result<T>;
 }

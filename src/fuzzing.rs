@@ -1,5 +1,5 @@
-//! One entry point for each parser of ours. cargo-fuzz drives them from `fuzz/`, and the test
-//! below from seeded mutations. None may panic, hang or allocate without bound.
+//! A fuzz target for each of this crate's parsers. cargo-fuzz runs them from `fuzz/`, and a test
+//! below runs them on seeded mutations. No parser may panic, hang or allocate without bound.
 
 use std::path::Path;
 
@@ -8,14 +8,14 @@ use crate::explain;
 use crate::machine::host::Mounts;
 use crate::machine::{lxc, process};
 use crate::native::elf::{self, Object, demangle, fatbin, near_miss, sections};
-use crate::native::loader::Platform;
-use crate::native::loader::cache::Cache;
+use crate::native::loader::LoaderConfig;
+use crate::native::loader::cache::LdCache;
 use crate::packaging::summaries::bundle::Bundle;
 use crate::packaging::{self, Pins};
-use crate::python::inspect::{Inspector, Module, Package, Preview};
+use crate::python::inspect::{Inspector, Package, Preview, PythonModule};
 use crate::python::native;
 use crate::python::requirements::Markers;
-use crate::python::torch::index::Index;
+use crate::python::torch::index::TorchIndex;
 use crate::python::torch::releases::Releases;
 use crate::source::remote::{Page, Reference};
 use crate::source::{self, Blob, Source, System};
@@ -54,17 +54,20 @@ fn image_archive(bytes: &[u8]) {
 fn image_settings(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     source::image::run_exports(&text, &mut [("PATH", "/bin")].into_iter().collect());
-    crate::stack::survey::start::follow_script(&text);
+    crate::stack::survey::image_command::simulate_script(&text);
     text.lines().for_each(|line| _ = Reference::parse(line));
 }
 
 fn requirements(bytes: &[u8]) {
     let (path, text) = (Path::new("/requirements.txt"), String::from_utf8_lossy(bytes));
-    let markers = Markers::new("3.11.7".parse().ok(), elf::Machine::X86_64);
-    let as_list = Pins::of_requirements([(path, &*text, &packaging::Section::Main)].into_iter());
-    for pins in [as_list, Pins::of_project(path, &text), Pins::of_lock(path, &text)] {
-        for pin in pins.applying(&markers).iter() {
-            let _ = (pin.admits("a==1"), pin.names_a_place(), pin.with_own_extras("a==1"));
+    let markers = Markers::new("3.11.7".parse().ok(), elf::CpuArch::X86_64);
+    let requirements_txt =
+        Pins::from_requirements([(path, &*text, &packaging::DependencyType::Main)].into_iter());
+    for pins in [requirements_txt, Pins::from_pyproject(path, &text), Pins::from_lock(path, &text)]
+    {
+        for pin in pins.applicable(&markers).iter() {
+            let _ = (pin.allows_pinned_version("a==1"), pin.is_url_or_path());
+            let _ = pin.add_extras_to("a==1");
         }
     }
 }
@@ -74,37 +77,36 @@ fn squashfs(bytes: &[u8]) {
 }
 
 fn read_libraries(tree: Source) {
-    let inspector = Inspector::new(System::bare(tree));
-    native::walk_folder(&inspector, Path::new("/"))
-        .iter()
-        .for_each(|file| drop(inspector.bytes(file)));
+    let inspector = Inspector::new(System::from_source(tree));
+    let files = native::walk_folder(&inspector, Path::new("/"));
+    files.iter().for_each(|file| drop(inspector.read_file(file)));
 }
 
 fn proc_files(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes).into_owned();
     process::maps::shared_objects(&text);
-    Mounts(text).holding("/a".as_ref()).map(|mount| mount.kibibytes());
+    Mounts(text).find_containing("/a".as_ref()).map(|mount| mount.size_kib());
 }
 
 fn elf_head(bytes: &[u8]) {
-    elf::Head::find(bytes);
+    elf::ElfHead::find(bytes);
 }
 
 fn wheel_preview(bytes: &[u8]) {
-    Preview::of_archive(std::io::Cursor::new(bytes));
+    Preview::from_archive(std::io::Cursor::new(bytes));
 }
 
 fn index_page(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes).into_owned();
     let url = "http://host/simple/a/".parse().expect("it is a URL");
-    let _ = packaging::index_page::files_on(&Page { url, text });
+    let _ = packaging::index_page::parse_page(&Page { url, text });
 }
 
 fn pylock(bytes: &[u8]) {
     let python = "3.11".parse().expect("it is a version");
-    let target = packaging::InstallTarget { python, machine: elf::Machine::X86_64, glibc: None };
+    let target = packaging::InstallTarget { python, arch: elf::CpuArch::X86_64, glibc: None };
     if let Ok(lock) = packaging::pylock::Pylock::parse(&String::from_utf8_lossy(bytes)) {
-        let _ = lock.select(&target, &packaging::Selection::default(), Path::new("/"));
+        let _ = lock.select(&target, &packaging::InstallSelection::default(), Path::new("/"));
     }
 }
 
@@ -124,37 +126,33 @@ fn elf_tables(bytes: &[u8]) {
 }
 
 fn fatbin(bytes: &[u8]) {
-    let code = fatbin::in_range(&Blob::from_bytes(bytes), 0..bytes.len() as u64);
-    code.iter().flat_map(fatbin::prevailing).for_each(|code| _ = String::from(code));
+    let code = fatbin::read_range(&Blob::from_bytes(bytes), 0..bytes.len() as u64);
+    code.iter().flat_map(fatbin::dominant_targets).for_each(|code| _ = String::from(code));
 }
 
 fn loader_cache(bytes: &[u8]) {
-    Cache::parse(bytes, &Platform::detect(&Source::empty(), None)).lookup("libc.so.6".as_ref());
+    LdCache::parse(bytes, &LoaderConfig::detect(&Source::empty(), None))
+        .lookup("libc.so.6".as_ref());
 }
 
 fn lxc_config(bytes: &[u8]) {
     lxc::Config::new(Path::new("/101.conf"), bytes.to_vec(), &Source::empty()).is_unprivileged();
     if let Ok(instance) = lxc::incus::parse(bytes, lxc::incus::Manager::Lxd, &Source::empty()) {
-        lxc::Config::of_instance(Path::new("/backup.yaml"), instance, &Source::empty());
+        lxc::Config::from_instance(Path::new("/backup.yaml"), instance, &Source::empty());
     }
 }
 
 fn package_metadata(bytes: &[u8]) {
-    let markers = Markers::new("3.11.7".parse().ok(), elf::Machine::X86_64);
+    let markers = Markers::new("3.11.7".parse().ok(), elf::CpuArch::X86_64);
     let package = Package::parse(Path::new("/site"), bytes, bytes).unwrap_or_default();
     let requirements = package.requires.iter().filter_map(|line| markers.read(line, &[]));
     requirements.for_each(|requirement| _ = requirement.allows(&package.version));
 }
 
 fn python_source(bytes: &[u8]) {
-    let module = Module::Source(bytes.to_vec());
-    let _ = (
-        module.imports(),
-        module.possible_imports(),
-        module.pathfinder_loads(),
-        module.torch_preloads(),
-        module.torch_build(),
-    );
+    let module = PythonModule::Source(bytes.to_vec());
+    let _ = (module.imports(), module.possible_imports(), module.pathfinder_loads());
+    let _ = (module.torch_preloads(), module.torch_build());
 }
 
 fn symbols(bytes: &[u8]) {
@@ -166,15 +164,15 @@ fn symbols(bytes: &[u8]) {
 }
 
 fn pasted_log(bytes: &[u8]) {
-    explain::term(&String::from_utf8_lossy(bytes), &Releases::default());
+    explain::query(&String::from_utf8_lossy(bytes), &Releases::default());
 }
 
 fn torch_index(bytes: &[u8]) {
-    let _ = Index::parse(bytes.to_vec().into())
+    let _ = TorchIndex::parse(bytes.to_vec().into())
         .map(|index| (index.verify(), index.lookup(&["a"].into()).is_ok()));
 }
 
-/// The layer is laid over itself, so that its whiteouts and links have something to act on.
+/// Applies the layer on top of itself, so that its whiteouts and links have something to act on.
 fn image_layer(bytes: &[u8]) {
     source::image::from_layers(&[bytes, bytes]).into_iter().for_each(read_libraries);
 }
@@ -191,25 +189,18 @@ fn wheel(bytes: &[u8]) {
 mod tests {
     use super::*;
 
-    /// A valid input for each target, in the same order.
+    /// Returns a valid input for each target, in the order of [`TARGETS`].
     fn seeds() -> Vec<Vec<u8>> {
         let folder = tempfile::tempdir().unwrap();
         let (source, library) = (folder.path().join("a.c"), folder.path().join("a.so"));
         std::fs::write(&source, "int puts(); int f() { return puts(\"a\"); }").unwrap();
         let mut cc = std::process::Command::new("cc");
-        cc.args([
-            "-shared",
-            "-fPIC",
-            "-s",
-            "-Wl,--default-symver,-z,noseparate-code,-z,norelro",
-            "-o",
-        ]);
-        assert!(cc.arg(&library).arg(source).status().unwrap().success());
+        cc.args(["-shared", "-fPIC", "-s", "-Wl,--default-symver,-z,noseparate-code,-z,norelro"]);
+        assert!(cc.arg("-o").arg(&library).arg(source).status().unwrap().success());
 
         let entry = [&[2, 0, 0, 0, 48][..], &[0; 23], &[90], &[0; 19]].concat();
-        let container =
-            [&[0x50, 0xED, 0x55, 0xBA, 1, 0, 16, 0, 96, 0, 0, 0, 0, 0, 0, 0][..], &entry, &entry]
-                .concat();
+        let fatbin_header = [0x50, 0xED, 0x55, 0xBA, 1, 0, 16, 0, 96, 0, 0, 0, 0, 0, 0, 0];
+        let container = [&fatbin_header[..], &entry, &entry].concat();
         let cache = [
             b"glibc-ld.so.cache1.1\x01",
             &[0; 27][..],
@@ -234,11 +225,11 @@ mod tests {
             include_bytes!("../tests/fixtures/indexes/format-1.0.0.idx").into(),
             layer(),
             "environments = [\"a\"]\n[[waivers]]\ncode = \"abi-mismatch\"\nreason = \"b\"\nexpires = 2030-01-01\n".into(),
-            zipped(),
+            zip_archive(),
             include_bytes!("../tests/fixtures/caches/pylock.toml").into(),
             include_bytes!("../tests/fixtures/caches/format-1.summaries").into(),
             library,
-            zipped(),
+            zip_archive(),
             br#"<a href="../a-1-py3-none-any.whl#sha256=00" data-requires-python="&gt;=3">a</a>"#.into(),
             "7f00-7f01 r-xp 0 08:01 12 /a b/libcuda.so.1 (deleted)\n2 1 0:2 / /a ro - tmpfs shm rw,size=1k\n".into(),
             include_bytes!("../tests/fixtures/images/small.sqsh").into(),
@@ -252,9 +243,8 @@ mod tests {
         let manifest = br#"[{"Config": "config", "RepoTags": ["a:b"], "Layers": ["layer"]}]"#;
         let config = br#"{"os": "linux", "architecture": "amd64", "config": {"User": "1:2"}}"#;
         let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
-        for (name, bytes) in
-            [("manifest.json", &manifest[..]), ("config", config), ("layer", &layer())]
-        {
+        let files = [("manifest.json", &manifest[..]), ("config", config), ("layer", &layer())];
+        for (name, bytes) in files {
             header.set_size(bytes.len() as u64);
             archive.append_data(&mut header, name, bytes).unwrap();
         }
@@ -276,7 +266,7 @@ mod tests {
         layer.into_inner().unwrap()
     }
 
-    fn zipped() -> Vec<u8> {
+    fn zip_archive() -> Vec<u8> {
         let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
         zip.start_file("a.data/platlib/a.so", zip::write::SimpleFileOptions::default()).unwrap();
         std::io::Write::write_all(&mut zip, &[7; 200]).unwrap();
@@ -316,11 +306,10 @@ mod tests {
 
     /// Each file in `fuzz/finds/TARGET/` once broke that target.
     #[test]
-    fn what_fuzzing_found_stays_fixed() {
+    fn parses_past_fuzzer_finds_without_panicking() {
+        let finds = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/finds");
         for (name, parse) in TARGETS {
-            for file in Source::Live
-                .children(Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/finds").join(name))
-            {
+            for file in Source::Live.children(finds.join(name)) {
                 let input = std::fs::read(&file).unwrap();
                 assert!(std::panic::catch_unwind(|| parse(&input)).is_ok(), "{}", file.display());
             }

@@ -36,7 +36,6 @@ mod machine;
 mod matrix;
 mod native;
 mod packaging;
-mod plan;
 mod python;
 mod report;
 mod safe_url;

@@ -1,4 +1,4 @@
-//! URLs that cannot show their secrets.
+//! URLs whose credentials are redacted wherever they are shown.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -8,28 +8,28 @@ use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use url::{ParseError, Url};
 
-/// What a sentence may put straight after a URL.
-/// What follows this many is left out, since each costs a pass over the whole word.
+/// The rest of a word is dropped after this many URLs, since each costs a pass over the word.
 const MAX_URLS_IN_A_WORD: usize = 64;
+/// The characters that may directly follow a URL in a sentence.
 const CLOSING_PUNCTUATION: [char; 11] = ['`', '"', '\'', ')', ']', '}', '>', ',', '.', ';', ':'];
 
 /// A URL that is displayed, logged and serialised without its credentials and its query.
 ///
-/// Tokens stand in the user name as often as in the password, and a signed URL has one in its query.
+/// A token may be in the user name or the password, and a signed URL has one in its query.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct SafeUrl(Url);
 
 impl SafeUrl {
-    /// The whole URL, for the server or the installer that needs it.
-    pub fn with_secrets(&self) -> &Url {
+    /// Returns the unredacted URL, for the server or the installer that needs it.
+    pub fn unredacted(&self) -> &Url {
         &self.0
     }
 
     pub fn redacted(&self) -> Self {
         let mut url = self.0.clone();
-        // `git@` in an SSH address is no secret, and the address does not work without it.
+        // `git@` in an SSH address is not secret, and the address does not work without it.
         if !url.scheme().ends_with("ssh") {
-            // These fail only for a URL that cannot have credentials.
+            // The setters fail only for a URL that cannot have credentials.
             let _ = url.set_username("");
         }
         let _ = url.set_password(None);
@@ -37,7 +37,7 @@ impl SafeUrl {
         Self(url)
     }
 
-    pub fn has_secrets(&self) -> bool {
+    pub fn has_credentials(&self) -> bool {
         *self != self.redacted()
     }
 
@@ -49,7 +49,7 @@ impl SafeUrl {
         self.0.path()
     }
 
-    /// The last part of the path, decoded.
+    /// Returns the last segment of the path, percent-decoded.
     pub fn file_name(&self) -> String {
         let last = self.path().rsplit('/').next().unwrap_or_default();
         percent_decode_str(last).decode_utf8_lossy().into_owned()
@@ -59,7 +59,7 @@ impl SafeUrl {
         self.0.join(link).map(Self)
     }
 
-    /// With a slash at the end of its path, so that a link adds to the last part.
+    /// Returns the URL with a trailing slash, so that `join` appends to the last segment.
     pub fn as_folder(&self) -> Self {
         let mut url = self.0.clone();
         url.set_path(&format!("{}/", self.path().trim_end_matches('/')));
@@ -67,8 +67,7 @@ impl SafeUrl {
     }
 }
 
-/// Takes the secrets out of each URL in text that others wrote, such as a message from uv or a
-/// line of the user's file.
+/// Redacts every URL in external text, such as a message from uv or a line of the user's file.
 pub fn redact(text: &str) -> Cow<'_, str> {
     if !text.contains(":/") {
         return text.into();
@@ -76,15 +75,15 @@ pub fn redact(text: &str) -> Cow<'_, str> {
     text.split_inclusive(char::is_whitespace).map(redact_word).collect::<String>().into()
 }
 
-/// Each URL in text such as a requirements file or a `pyproject.toml`.
-pub fn urls_in(text: &str) -> impl Iterator<Item = SafeUrl> {
+/// Returns every URL in text such as a requirements file or a `pyproject.toml`.
+pub fn find_urls(text: &str) -> impl Iterator<Item = SafeUrl> {
     text.split(|c: char| c.is_whitespace() || c == '"')
         .filter_map(|word| split_word(word)?.1.parse().ok())
 }
 
-/// Parts a word into what comes before its URL, the URL, and what follows.
+/// Splits a word into the text before its URL, the URL, and the text after it.
 fn split_word(word: &str) -> Option<(&str, &str, &str)> {
-    // One slash is enough: a URL that was taken for a path has lost the other.
+    // One slash is enough, because a URL that was treated as a path has lost the second.
     let is_scheme = |c: char| c.is_ascii_alphanumeric() || c == '+';
     let before = word[..word.find(":/")?].trim_end_matches(is_scheme);
     let end = word.trim_end().trim_end_matches(CLOSING_PUNCTUATION).len();
@@ -95,7 +94,7 @@ fn split_word(word: &str) -> Option<(&str, &str, &str)> {
     Some((before, &word[before.len()..end], &word[end..]))
 }
 
-/// A list such as `URL,URL` has further URLs in what is read as the first one's path.
+/// Redacts a word, which may be a list such as `URL,URL` that parses as one URL with a long path.
 fn redact_word(word: &str) -> String {
     let (mut shown, mut rest) = (String::new(), word.to_owned());
     for _ in 0..MAX_URLS_IN_A_WORD {
@@ -110,7 +109,7 @@ fn redact_word(word: &str) -> String {
 
 fn redact_url(text: &str) -> String {
     match text.parse::<SafeUrl>() {
-        Ok(url) if url.has_secrets() => url.to_string(),
+        Ok(url) if url.has_credentials() => url.to_string(),
         Ok(_) => text.to_owned(),
         // An unescaped `/` or `#` in a password makes the URL invalid, so any part may be secret.
         Err(_) => {
@@ -164,17 +163,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_way_of_showing_it_has_a_secret() {
+    fn redacts_display_debug_and_json() {
         let url: SafeUrl = "HTTPS://hush:it's@hush@host/feed@Release/a?token=hush".parse().unwrap();
         let shown = [url.to_string(), format!("{url:?}"), serde_json::to_string(&url).unwrap()];
         for text in shown {
             assert_eq!(text.trim_matches('"'), "https://host/feed@Release/a");
         }
-        assert_eq!(url.with_secrets().query(), Some("token=hush"));
+        assert_eq!(url.unredacted().query(), Some("token=hush"));
     }
 
     #[test]
-    fn text_keeps_all_but_its_secrets() {
+    fn redacts_only_credentials_in_text() {
         let rows = [
             ("`https://me:p'w@host:8/a.whl?t=1` failed", "`https://host:8/a.whl` failed"),
             ("(HTTP://key@host/b).\n", "(http://host/b).\n"),

@@ -1,4 +1,4 @@
-//! Small pieces of English, and keeping inspected text inert.
+//! Formats counts and lists in English, and escapes untrusted text for terminals and shells.
 
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use itertools::Itertools;
 
-/// `1 file`, `33,919 files`, `2 libraries`.
+/// Formats a count with its noun: `1 file`, `33,919 files`, `2 libraries`.
 pub fn count(number: usize, noun: &str) -> String {
     let digits = number.to_string();
     let grouped = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).join(",");
@@ -18,18 +18,18 @@ pub fn count(number: usize, noun: &str) -> String {
     }
 }
 
-/// `a`, `a and b`, `a, b and c`.
+/// Lists all the items: `a`, `a and b`, `a, b and c`.
 pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     join(items, usize::MAX, "and")
 }
 
-/// Names the first few items and counts the rest: `a, b and 3 more`.
-pub fn some(items: impl IntoIterator<Item = impl Display>, shown: usize) -> String {
+/// Lists the first `shown` items and counts the rest, if there are several: `a, b and 3 more`.
+pub fn list_first(items: impl IntoIterator<Item = impl Display>, shown: usize) -> String {
     join(items, shown, "and")
 }
 
-/// `a, b or 3 more`.
-pub fn either(items: impl IntoIterator<Item = impl Display>, shown: usize) -> String {
+/// Lists alternatives in the same way: `a, b or 3 more`.
+pub fn list_or(items: impl IntoIterator<Item = impl Display>, shown: usize) -> String {
     join(items, shown, "or")
 }
 
@@ -39,35 +39,31 @@ fn join(items: impl IntoIterator<Item = impl Display>, shown: usize, conjunction
         let rest = items.split_off(shown).len();
         items.push(format!("{rest} more"));
     }
-    match &items[..] {
-        [rest @ .., last] if !rest.is_empty() => {
-            format!("{} {conjunction} {last}", rest.join(", "))
-        }
-        _ => items.concat(),
-    }
+    let last = items.pop().unwrap_or_default();
+    if items.is_empty() { last } else { format!("{} {conjunction} {last}", items.join(", ")) }
 }
 
-/// The form of a verb that goes with this many subjects.
-pub fn agree(subjects: usize, one: &'static str, several: &'static str) -> &'static str {
-    if subjects == 1 { one } else { several }
+/// Returns the form of a word that agrees with `number`, such as `is` or `are`.
+pub fn inflect(number: usize, singular: &'static str, plural: &'static str) -> &'static str {
+    if number == 1 { singular } else { plural }
 }
 
-/// The start of an error's text, on one line.
-pub fn headline(text: &str) -> String {
+/// Joins the first two non-empty lines of `text` into one line.
+pub fn first_lines(text: &str) -> String {
     text.lines().map(str::trim).filter(|line| !line.is_empty()).take(2).join(" ")
 }
 
-/// The number of the line that holds the byte at `offset`, from 1.
-pub fn line_at(text: &str, offset: usize) -> usize {
+/// Returns the 1-based number of the line that holds the byte at `offset`.
+pub fn line_number(text: &str, offset: usize) -> usize {
     1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
 }
 
-/// Whether a terminal or a viewer would act on this character instead of showing it.
+/// Returns whether a terminal or a viewer would act on this character instead of showing it.
 pub fn is_unprintable(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// One line that shows every character of `text`, escaping those that would act.
+/// Escapes the unprintable characters in `text`, including newlines.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.chars().any(is_unprintable) {
         return text.into();
@@ -76,7 +72,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(show).collect::<String>().into()
 }
 
-/// One shell word that stands for exactly these bytes, with nothing in it that a terminal acts on.
+/// Quotes `word` as one shell word with exactly these bytes, escaping unprintable characters.
 pub fn quote(word: impl AsRef<OsStr>) -> String {
     let word = word.as_ref();
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "+,-./:=@_".contains(c);
@@ -94,8 +90,11 @@ pub fn quote_all(words: &[impl AsRef<OsStr>]) -> String {
     words.iter().map(quote).join(" ")
 }
 
-/// An option, once for each of its values.
-pub fn flagged(flag: &str, values: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Vec<OsString> {
+/// Returns the args that pass `flag` once for each value: `-r a -r b`.
+pub fn repeat_flag(
+    flag: &str,
+    values: impl IntoIterator<Item = impl AsRef<OsStr>>,
+) -> Vec<OsString> {
     values.into_iter().flat_map(|value| [flag.into(), value.as_ref().to_owned()]).collect()
 }
 
@@ -106,16 +105,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn counts_and_lists_read_as_english() {
+    fn formats_counts_and_lists() {
         assert_eq!(count(1, "library"), "1 library");
         assert_eq!(count(1_033_919, "library"), "1,033,919 libraries");
         assert_eq!(count(0, "key"), "0 keys");
-        assert_eq!(some(["a", "b", "c"], 2), "a, b and c");
-        assert_eq!(some(["a", "b", "c", "d"], 2), "a, b and 2 more");
+        assert_eq!(list_first(["a", "b", "c"], 2), "a, b and c");
+        assert_eq!(list_first(["a", "b", "c", "d"], 2), "a, b and 2 more");
     }
 
     #[test]
-    fn a_real_shell_reads_back_every_word() {
+    fn quoted_words_round_trip_through_bash() {
         let words: [&[u8]; 9] = [
             b"\x01'\\'\\",
             b"torch==2.9.1",
@@ -135,13 +134,13 @@ mod tests {
     }
 
     #[test]
-    fn a_word_stays_one_word_in_a_plain_posix_shell() {
+    fn quoted_word_stays_one_word_in_posix_shell() {
         let script = format!("set -- {}\necho $#", quote("a\x01'; echo ran #"));
         assert_eq!(Command::new("sh").args(["-c", &script]).output().unwrap().stdout, b"1\n");
     }
 
     #[test]
-    fn control_characters_are_shown() {
+    fn escapes_control_characters() {
         assert_eq!(printable("a\n\x1b[2J\u{202e}é"), r"a\n\u{1b}[2J\u{202e}é");
     }
 }

@@ -1,4 +1,4 @@
-//! Versions that are only numbers and dots: a driver's, CUDA's, glibc's. Packages use PEP 440.
+//! Dotted numeric versions, as used by the driver, CUDA and glibc. Python packages use PEP 440.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -7,19 +7,19 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// Up to four numbers. Compares by number and prints as written,
-/// since `580.65.06` is also part of a file name.
+/// A version of up to four numbers. It compares numerically but prints as written, since a version
+/// such as `580.65.06` is also part of a file name.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Version {
     parts: [u32; 4],
-    /// The digits in each part, 0 for a part that was not written.
+    /// The number of digits in each part, including leading zeros, or 0 if the part is absent.
     widths: [u8; 4],
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("`{0}` is not a version of numbers and dots, such as 580.95.05")]
-pub struct NotAVersion(String);
+pub struct ParseVersionError(String);
 
 impl Version {
     pub const fn new(major: u32, minor: u32) -> Self {
@@ -38,22 +38,22 @@ impl Version {
         Self::new(self.major(), self.minor())
     }
 
-    /// The version at the start of `text`: `3.11.7.final.0` gives 3.11.7.
-    pub fn leading(text: &str) -> Option<Self> {
+    /// Parses the version at the start of `text`, such as 3.11.7 in `3.11.7.final.0`.
+    pub fn parse_prefix(text: &str) -> Option<Self> {
         let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
         text[..end].trim_end_matches('.').parse().ok()
     }
 }
 
 impl FromStr for Version {
-    type Err = NotAVersion;
+    type Err = ParseVersionError;
 
-    fn from_str(text: &str) -> Result<Self, NotAVersion> {
+    fn from_str(text: &str) -> Result<Self, ParseVersionError> {
         let mut version = Self { parts: [0; 4], widths: [0; 4] };
         for (index, part) in text.split('.').enumerate() {
-            let digits = index < 4 && part.len() < 10 && part.bytes().all(|b| b.is_ascii_digit());
-            let number = part.parse().ok().filter(|_| digits);
-            let number = number.ok_or_else(|| NotAVersion(text.to_owned()))?;
+            let is_valid = index < 4 && part.len() < 10 && part.bytes().all(|b| b.is_ascii_digit());
+            let number = part.parse().ok().filter(|_| is_valid);
+            let number = number.ok_or_else(|| ParseVersionError(text.to_owned()))?;
             (version.parts[index], version.widths[index]) = (number, part.len() as u8);
         }
         Ok(version)
@@ -72,9 +72,9 @@ impl fmt::Display for Version {
 }
 
 impl TryFrom<String> for Version {
-    type Error = NotAVersion;
+    type Error = ParseVersionError;
 
-    fn try_from(text: String) -> Result<Self, NotAVersion> {
+    fn try_from(text: String) -> Result<Self, ParseVersionError> {
         text.parse()
     }
 }
@@ -128,7 +128,7 @@ mod tests {
     }
 
     #[test]
-    fn refuses_anything_else() {
+    fn rejects_malformed_versions() {
         for text in ["", "12.", "v12", "1.2.3.4.5", "+1", "TempVersion", "99999999999"] {
             assert!(text.parse::<Version>().is_err(), "{text}");
         }

@@ -5,7 +5,7 @@
 
 Keyword arguments are the command line's options; `stackcheck COMMAND --help` describes them.
 A check releases the GIL, and neither imports torch nor initialises CUDA in this process.
-Input that cannot be read raises `OSError`, and input that makes no sense raises `ValueError`.
+Input that cannot be read raises `OSError`, and invalid input raises `ValueError`.
 """
 
 from __future__ import annotations
@@ -71,10 +71,10 @@ def check_env(
     fail_on: _FailOn = "error",
     verbose: bool = False,
 ) -> Report:
-    """Does this environment work here, or on a stated target? By default, the running one.
+    """Checks an environment (by default, the running one) on this machine or a given target.
 
     `import_` confirms the verdict in a child process: `True`, or the modules to import.
-    `with_` judges it as it would be after installing those requirements.
+    `with_` checks the environment as it would be after installing those requirements.
     """
     return _run("env", [sys.executable if path is None and root is None else path], locals())
 
@@ -86,9 +86,9 @@ def check_abi(
     fail_on: _FailOn = "error",
     verbose: bool = False,
 ) -> Report:
-    """Does a library, folder, wheel or environment link against the providers?
+    """Checks that a library, folder, wheel or environment links against the providers.
 
-    With none, `report.to_dict()["facts"]["needs"]` says what the consumer needs.
+    With no providers, `report.to_dict()["facts"]["needs"]` says what the consumer needs.
     """
     return _run("abi", [consumer, *providers], locals())
 
@@ -103,7 +103,7 @@ def check_host(
     fail_on: _FailOn = "error",
     verbose: bool = False,
 ) -> Report:
-    """Does CUDA initialise on this machine, and if not, why?"""
+    """Checks that CUDA initialises on this machine, and reports the cause if not."""
     return _run("host", [], locals())
 
 
@@ -161,7 +161,7 @@ def check_lock(
     fail_on: _FailOn = "error",
     verbose: bool = False,
 ) -> Report:
-    """Will this lock file work once it is installed? It downloads the wheels that it must read."""
+    """Checks a lock file without installing it. Downloads the wheels that it must read."""
     return _run("lock", [path], locals())
 
 
@@ -196,7 +196,7 @@ def plan_fix(
     fail_on: _FailOn = "error",
     verbose: bool = False,
 ) -> Report:
-    """Which changes make this stack work? They are in `report.plan`, and none is made.
+    """Plans the changes that make a stack work, in `report.plan`, without applying them.
 
     `path` is an environment, a uv project or a lock file. The default is the running interpreter.
     """
@@ -211,7 +211,7 @@ def resolve_library(
     root: _Path | None = None,
     verbose: bool = False,
 ) -> Report:
-    """Which file does the loader pick? It is `report.to_dict()["facts"]["winner"]`."""
+    """Finds the file that the loader picks: `report.to_dict()["facts"]["winner"]`."""
     return _run("lib", [name], locals())
 
 
@@ -231,7 +231,7 @@ def check_program(
     fail_on: _FailOn = "error",
     verbose: bool = False,
 ) -> Report:
-    """Does this executable work here, or on a stated target? It is not run."""
+    """Checks an executable on this machine or a given target, without running it."""
     return _run("program", [path], locals())
 
 
@@ -245,7 +245,7 @@ def check_process(
     fail_on: _FailOn = "error",
     verbose: bool = False,
 ) -> Report:
-    """What has this process loaded, and what is wrong with that? By default, the running one."""
+    """Checks the libraries that a process (by default, this one) has loaded."""
     return _run("process", [str(os.getpid() if pid is None else pid)], locals())
 
 
@@ -263,7 +263,7 @@ def explain(
 ) -> Report:
     """Explains a finding code, a CUDA or NVML code, a symbol or a traceback. Print the result.
 
-    With `env`, an environment or a program, it says which of the possible causes holds there.
+    If `env` names an environment or a program, marks the causes that are confirmed there.
     """
     return _run("explain", [str(what)], locals())
 

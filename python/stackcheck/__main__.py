@@ -1,4 +1,4 @@
-"""`python -m stackcheck`, which becomes the native command."""
+"""Runs the native command for `python -m stackcheck`."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""A report and its parts, as the JSON format has them."""
+"""A report and its parts, mirroring the JSON format."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Change:
-    """One package's move. `before` is None for a new package, and `after` for a removed one."""
+    """A version change. `before` is None for a new package, and `after` for a removed one."""
 
     package: str
     before: str | None
@@ -54,11 +54,11 @@ class Plan:
     verified: bool
     """Whether the stack was checked as the commands would leave it."""
     remaining: list[dict[str, Any]]
-    """The errors that they leave."""
+    """The errors that remain after the commands."""
     conflicts: list[dict[str, Any]]
     download_bytes: int
     edits: list[dict[str, str]] = field(default_factory=list)
-    """Each file that they change, with its `path` and the `diff`."""
+    """Each file that the commands change, with its `path` and the `diff`."""
 
 
 class Report:
@@ -68,16 +68,16 @@ class Report:
         self._document, self._text = document, text
         data = self.to_dict()
         self.ok: bool = data["verdict"] == "pass"
-        """Whether the check passed. What it could not look at is in `skipped`."""
+        """Whether the check passed. Skipped checks are in `skipped`."""
         self.findings: list[Finding] = [_finding(entry) for entry in data["findings"]]
-        """The worst first."""
+        """The findings, most severe first."""
         self.skipped: list[dict[str, str]] = data["skipped"]
-        """Each check that was left out, with its reason."""
+        """Each skipped check, with its reason."""
         self.plan: Plan | None = _plan(data["plan"]) if "plan" in data else None
-        """Only `plan_fix` makes one."""
+        """The plan from `plan_fix`, otherwise None."""
 
     def to_dict(self) -> dict[str, Any]:
-        """A new copy of what `--format json` prints."""
+        """Returns a new copy of what `--format json` prints."""
         data: dict[str, Any] = json.loads(self._document)
         return data
 

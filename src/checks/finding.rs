@@ -1,84 +1,80 @@
-//! One thing that is wrong, or worth knowing.
+//! The finding that a check reports, and the builder methods that every check uses.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::fmt::Debug;
+use std::path::Path;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Code, Confidence, Fix, Severity, Weight};
-use crate::cuda::Capability;
+use super::{Cause, Code, Confidence, Fault, Fix, Severity, SeverityRule};
+use crate::machine::lxc;
 use crate::source::Location;
 use crate::source::paths;
+use crate::stack::survey::Survey;
 
-/// A problem in words, as every format shows it.
+/// What a check reports: a problem with its severity, message, evidence and fixes.
 #[derive(Debug, Clone)]
 pub struct Finding {
     pub code: Code,
     pub severity: Severity,
     pub confidence: Confidence,
-    /// The name of the rule that weighed it, and that rule's reason.
+    /// The name of the rule that decided the severity, and that rule's reason.
     pub rule: (&'static str, String),
     pub message: String,
-    /// The normalised name of the package that it is about.
+    /// The normalised name of the package at fault.
     pub package: Option<String>,
-    /// Every package that it touches, that one among them.
+    /// Every package that is involved, including `package`.
     pub packages: BTreeSet<String>,
     pub location: Option<Location>,
-    /// The evidence in words, for people.
+    /// The evidence as lines of text, which may be shortened.
     pub details: Vec<Detail>,
-    /// The evidence as data, never cut short.
+    /// The evidence as data, which is never shortened.
     pub evidence: BTreeMap<String, Value>,
-    /// The best first.
+    /// The suggested fixes, best first.
     pub fixes: Vec<Fix>,
-    /// The reason for which it was waived.
+    /// The reason given by the waiver that accepts this finding.
     pub waiver: Option<String>,
     pub explains: Vec<Cause>,
     pub follows_from: Vec<Cause>,
+    pub(super) faults: FaultGroup,
+    /// The edits to an LXC configuration that fix it, which `stackcheck lxc --write` applies.
+    pub config_edits: Vec<lxc::ConfigEdit>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Detail {
-    /// A word or two. Empty for a line that goes on from the one before.
+    /// A word or two. It is empty for a line that continues the previous one.
     pub label: &'static str,
     pub text: String,
 }
 
-/// What ties a finding to the one that explains it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Cause {
-    File(PathBuf),
-    Package(String),
-    /// A library, by the name under which it is asked for.
-    Library(String),
-    /// A package that does not fit the installed torch.
-    Extension(String),
-    /// A package whose wanted copy is hidden by another.
-    Hidden(String),
-    /// A GPU for which torch has no code.
-    Gpu(Capability),
-    /// A wheel that is for another Python or processor.
-    Wheel(String),
-    /// A torch that has no CUDA.
-    CpuOnlyTorch,
-    /// A driver that is too old for the newest CUDA in use.
-    Driver,
+/// A fault of any check. Its evidence is a position in the [`FaultGroup`] that holds the real one.
+pub type AnyFault = Fault<usize>;
+
+/// The faults from which a finding was made, and a way to make a finding of only some of them.
+#[derive(Debug, Clone, Default)]
+pub(super) struct FaultGroup {
+    pub faults: Vec<AnyFault>,
+    pub evidence: Option<Arc<dyn Redescribe>>,
+}
+
+/// The evidence of a group, with the function that its check describes it with.
+pub(super) trait Redescribe: Debug + Send + Sync {
+    fn describe(&self, faults: &[AnyFault], survey: &Survey) -> Finding;
 }
 
 impl Finding {
     pub fn new(severity: Severity, code: Code, message: impl Into<String>) -> Self {
-        Self::weighed(Weight::plain(severity), code).message(message)
-    }
-
-    /// One that has yet to be given its message.
-    pub fn weighed(Weight { severity, confidence, rule, reason }: Weight, code: Code) -> Self {
+        let rule = SeverityRule::plain(severity);
         Self {
             code,
             severity,
-            confidence,
-            rule: (rule, reason),
-            message: String::new(),
+            confidence: Confidence::Certain,
+            rule: (rule.name, rule.reason.into()),
+            message: message.into(),
             package: None,
             packages: BTreeSet::new(),
             location: None,
@@ -88,7 +84,14 @@ impl Finding {
             waiver: None,
             explains: Vec::new(),
             follows_from: Vec::new(),
+            faults: FaultGroup::default(),
+            config_edits: Vec::new(),
         }
+    }
+
+    /// Returns whether the finding is a warning or an error that has not been waived.
+    pub fn is_active(&self) -> bool {
+        self.severity > Severity::Note && self.waiver.is_none()
     }
 
     pub fn error(code: Code, message: impl Into<String>) -> Self {
@@ -101,10 +104,6 @@ impl Finding {
 
     pub fn note(code: Code, message: impl Into<String>) -> Self {
         Self::new(Severity::Note, code, message)
-    }
-
-    pub fn message(self, message: impl Into<String>) -> Self {
-        Self { message: message.into(), ..self }
     }
 
     pub fn confidence(self, confidence: Confidence) -> Self {
@@ -130,7 +129,7 @@ impl Finding {
         self
     }
 
-    /// Lines under one label. Those past the first few are counted instead of shown.
+    /// Adds several lines under one label. Lines past the first few are only counted.
     pub fn details(mut self, label: &'static str, lines: impl IntoIterator<Item = String>) -> Self {
         const SHOWN: usize = 8;
         let mut lines: Vec<_> = lines.into_iter().collect();
@@ -153,6 +152,12 @@ impl Finding {
         self
     }
 
+    /// Adds the `files` key to the evidence.
+    pub fn files(mut self, files: &[String]) -> Self {
+        self.evidence.insert("files".into(), files.into());
+        self
+    }
+
     pub fn fix(self, fix: Fix) -> Self {
         self.fixes([fix])
     }
@@ -162,7 +167,11 @@ impl Finding {
         self
     }
 
-    /// Makes this the finding into which those that follow from these causes are folded.
+    pub fn config_edits(mut self, edits: impl IntoIterator<Item = lxc::ConfigEdit>) -> Self {
+        self.config_edits.extend(edits);
+        self
+    }
+
     pub fn explains(mut self, causes: impl IntoIterator<Item = Cause>) -> Self {
         self.explains.extend(causes);
         self
@@ -174,7 +183,7 @@ impl Finding {
     }
 }
 
-/// Only a path that is not UTF-8 can fail here, so paths are given as text.
+/// Serialising fails only for a path that is not UTF-8, so callers pass paths as text.
 pub fn to_json(value: impl Serialize) -> Value {
     serde_json::to_value(value).unwrap_or_else(|error| error.to_string().into())
 }

@@ -1,4 +1,4 @@
-//! A fix, as typed steps that know nothing of the user's installer or shell.
+//! A suggested fix, as typed steps that do not depend on the user's installer or shell.
 
 use std::ffi::{OsStr, OsString};
 
@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
 use crate::packaging::Install;
+use crate::safe_url::SafeUrl;
 
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Fix {
@@ -13,6 +14,18 @@ pub struct Fix {
     pub steps: Vec<Step>,
     /// The steps as shell commands or, for an image, as lines for its build.
     pub commands: Vec<String>,
+    /// Asks the planner to replace this fix with a move to another torch, if it knows a suitable one.
+    #[serde(skip)]
+    pub torch_goal: Option<TorchGoal>,
+}
+
+/// What a move to another torch has to achieve.
+#[derive(Debug, Clone)]
+pub enum TorchGoal {
+    /// It works on the target. The text completes "torch 2.9.1 …", as in "has CUDA".
+    Suit(String),
+    /// It works with the packages at fault.
+    MatchPackages,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
@@ -66,15 +79,24 @@ pub struct Word(#[schemars(with = "String")] pub OsString);
 
 impl Fix {
     pub fn new(summary: impl Into<String>, steps: impl IntoIterator<Item = Step>) -> Self {
-        Self { summary: summary.into(), steps: steps.into_iter().collect(), commands: Vec::new() }
+        let (summary, steps) = (summary.into(), steps.into_iter().collect());
+        Self { summary, steps, commands: Vec::new(), torch_goal: None }
     }
 
-    /// For what no command can do, such as a change of firmware settings.
+    /// Makes a fix that no command can carry out, such as a change of firmware settings.
     pub fn advice(summary: impl Into<String>) -> Self {
         Self::new(summary, [])
     }
 
-    /// For what takes another release, of which only an index knows.
+    pub fn upgrade_driver(min_version: impl std::fmt::Display) -> Self {
+        Self::advice(format!("upgrade the driver to {min_version} or later"))
+    }
+
+    pub fn or_other_torch(self, goal: TorchGoal) -> Self {
+        Self { torch_goal: Some(goal), ..self }
+    }
+
+    /// Makes a fix that runs `stackcheck fix`, for a release that only an index can name.
     pub fn find_plan(goal: impl std::fmt::Display, keep: &[&str]) -> Self {
         let keep = keep.iter().map(|name| name.to_string()).collect();
         Self::new(format!("have `stackcheck fix` search for {goal}"), [Step::FindPlan { keep }])
@@ -83,7 +105,11 @@ impl Fix {
 
 impl Step {
     pub fn install(packages: impl IntoIterator<Item = String>) -> Self {
-        Self::Install(Install { packages: packages.into_iter().collect(), ..Install::default() })
+        Self::install_from(packages.into_iter().collect(), None)
+    }
+
+    pub fn install_from(packages: Vec<String>, index_url: Option<SafeUrl>) -> Self {
+        Self::Install(Install { packages, index_url, ..Install::default() })
     }
 
     pub fn reinstall(packages: impl IntoIterator<Item = String>) -> Self {
@@ -105,7 +131,7 @@ impl Step {
         Self::CondaInstall { packages, reinstall: false, channels: Vec::new() }
     }
 
-    /// Whether an installer of Python's or of conda's packages takes it.
+    /// Returns whether the step is run by pip, uv or conda.
     pub fn changes_packages(&self) -> bool {
         matches!(
             self,
@@ -122,6 +148,15 @@ impl Step {
 
     pub fn set(name: &str, value: impl AsRef<OsStr>) -> Self {
         Self::SetVariable { name: name.into(), value: Some(Word::new(value)) }
+    }
+
+    pub fn unset(name: &str) -> Self {
+        Self::SetVariable { name: name.into(), value: None }
+    }
+
+    /// Adds an entry to the front of a variable that holds a list separated by colons.
+    pub fn prepend(name: &str, entry: impl AsRef<OsStr>) -> Self {
+        Self::PrependPath { name: name.into(), folder: Word::new(entry) }
     }
 
     pub fn run(command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {

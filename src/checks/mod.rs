@@ -1,39 +1,40 @@
-//! The judging: facts in, typed problems out.
+//! The checks: facts in, findings out.
 //!
-//! A check is given plain data, and clippy forbids it every type and function that reads a file.
-//! It chooses no severity, fix or word: [`severity`], `plan` and `report` do.
-//!
-//! [`machine`] is the exception to that last rule. A machine has no packages to waive or to plan
-//! for, so each of its diagnoses keeps its words and its fix beside its evidence.
+//! A check is one file that holds its detection, severity, message, evidence and suggested fixes. One
+//! line in a `checks!` list registers it. Checks are given plain data, and clippy forbids them every
+//! type and function that reads a file. docs/architecture.md shows how to add one.
 
 #[macro_use]
 mod registry;
 
 pub mod binaries;
 pub mod environment;
+pub mod fleet;
+pub mod host;
+pub mod image;
+pub mod import;
+pub mod input;
+pub mod lxc;
+pub mod process;
+
+mod cause;
 mod fault;
 mod finding;
 mod findings;
 mod fix;
-pub mod image;
-pub mod machine;
-pub mod missing_library;
-pub mod old_severity;
-mod omission;
-mod problem;
-pub mod process;
+mod group;
 pub mod search_path;
 mod severity;
 mod skipped;
-pub(crate) use self::finding::to_json;
-pub use self::finding::{Cause, Detail, Finding};
+mod unbound_symbols;
+
+pub use self::cause::Cause;
+pub use self::fault::{Fault, Mitigation, Remedy, package_names, packages, worst};
+pub use self::finding::{AnyFault, Detail, Finding, to_json};
 pub use self::findings::{CheckOutput, Findings};
-pub use self::fix::{Fix, Step, Word};
-pub use self::severity::{Severity, Weight};
-pub use self::skipped::{Check, Skipped};
+pub use self::fix::{Fix, Step, TorchGoal, Word};
+pub use self::group::{by_package, describe_groups, group_by};
+pub use self::severity::{Severity, SeverityRule};
+pub use self::skipped::{Check, Setting, Skipped};
 pub use crate::matrix::{Code, Layer};
 pub use crate::stack::survey::Confidence;
-
-pub use self::fault::{Excuse, Fault, package_names, packages};
-pub use self::omission::Omission;
-pub use self::problem::{Judgement, Problem};

@@ -5,7 +5,7 @@
 /// Findings of the same severity and layer are reported in the order of the list.
 macro_rules! checks {
     ($(#[$doc:meta])* $vis:vis fn $name:ident $parameters:tt { $($file:ident,)* }) => {
-        $(pub(in crate::checks) mod $file;)*
+        $(pub mod $file;)*
 
         $(#[$doc])*
         $vis fn $name $parameters -> $crate::checks::Findings {

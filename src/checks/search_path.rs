@@ -1,39 +1,40 @@
-//! Steps that change what the loader's variables list.
+//! Builds the fixes that edit `LD_LIBRARY_PATH`, `LD_PRELOAD` or the loader's cache.
 
+use std::ffi::OsStr;
 use std::path::Path;
 
 use itertools::Itertools;
 
-use crate::checks::{Step, Word};
-use crate::native::loader::SearchLists;
-use crate::source::paths::folder_of;
+use crate::checks::{Fix, Step, Word};
+use crate::native::loader::LoaderVariables;
+use crate::source::paths::parent;
 
 pub fn prepend_library_path(folder: &Path) -> Step {
     Step::PrependPath { name: "LD_LIBRARY_PATH".into(), folder: Word::new(folder) }
 }
 
-/// Drops the entries through which `library` was found, if they can be told.
-pub fn drop_from_library_path(lists: &SearchLists, library: &Path) -> Option<Step> {
-    let folder = lists.absolute(folder_of(library));
-    let leads_there = |entry: &Path| {
-        let entry = lists.absolute(entry);
+/// Returns a step that removes the entries that lead to `library`, if any can be identified.
+pub fn drop_from_library_path(vars: &LoaderVariables, library: &Path) -> Option<Step> {
+    let folder = vars.absolute(parent(library));
+    let contains_library = |entry: &Path| {
+        let entry = vars.absolute(entry);
         folder == entry || folder.starts_with(entry.join("glibc-hwcaps"))
     };
-    without("LD_LIBRARY_PATH", lists.folders(), leads_there)
+    drop_entries("LD_LIBRARY_PATH", vars.folders(), contains_library)
 }
 
-/// `None` if the variable lists none of them, as when `/etc/ld.so.preload` does.
-pub fn stop_preloading(lists: &SearchLists, libraries: &[&Path]) -> Option<Step> {
-    let names = |entry: &Path, library: &Path| {
+/// Returns a step that removes `libraries` from `LD_PRELOAD`, or `None` if it lists none of them,
+/// as when they come from `/etc/ld.so.preload`.
+pub fn stop_preloading(vars: &LoaderVariables, libraries: &[&Path]) -> Option<Step> {
+    let refers_to = |entry: &Path, library: &Path| {
         library.file_name() == Some(entry.as_os_str())
-            || lists.absolute(library) == lists.absolute(entry)
+            || vars.absolute(library) == vars.absolute(entry)
     };
-    without("LD_PRELOAD", lists.preloads(), |entry| {
-        libraries.iter().any(|library| names(entry, library))
-    })
+    let is_dropped = |entry: &Path| libraries.iter().any(|library| refers_to(entry, library));
+    drop_entries("LD_PRELOAD", vars.preloads(), is_dropped)
 }
 
-fn without<'a>(
+fn drop_entries<'a>(
     name: &str,
     entries: impl Iterator<Item = &'a Path>,
     is_dropped: impl Fn(&Path) -> bool,
@@ -44,12 +45,27 @@ fn without<'a>(
     (!dropped.is_empty()).then(|| Step::SetVariable { name: name.into(), value })
 }
 
+/// Returns the fixes that put a folder on the loader's search path, best first. If `is_private`,
+/// the folder belongs to one environment, and must not be added for the whole system.
+pub fn add_folder_fixes(folder: &Path, is_private: bool) -> Vec<Fix> {
+    let summary = "add the folder to LD_LIBRARY_PATH wherever the program is started";
+    let variable_fix = Fix::new(summary, [prepend_library_path(folder)]);
+    if is_private {
+        return vec![variable_fix];
+    }
+    let toolkit = folder.iter().filter_map(OsStr::to_str).find(|part| part.starts_with("cuda"));
+    let file = format!("/etc/ld.so.conf.d/{}.conf", toolkit.unwrap_or("local-libraries"));
+    let steps = [Step::append_line(file, folder), Step::run_as_root(["ldconfig"])];
+    vec![Fix::new("add the folder to the loader's cache", steps), variable_fix]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn lists(list: &str) -> SearchLists {
-        SearchLists { library_path: list.into(), preload: list.into(), working_dir: "/app".into() }
+    fn vars(list: &str) -> LoaderVariables {
+        let working_dir = "/app".into();
+        LoaderVariables { library_path: list.into(), preload: list.into(), working_dir }
     }
 
     fn value(step: Option<Step>) -> Option<String> {
@@ -58,7 +74,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_folder_at_fault_is_dropped() {
+    fn drops_only_entries_that_lead_to_library() {
         let rows = [
             ("/old/lib:.:lib::/keep", "/old/lib/a.so", Some(".:lib::/keep")),
             ("/old/lib:.:lib", "/app/lib/a.so", Some("/old/lib:.")),
@@ -67,20 +83,20 @@ mod tests {
             ("$ORIGIN/lib", "/old/lib/a.so", None),
         ];
         for (list, library, expected) in rows {
-            let step = drop_from_library_path(&lists(list), library.as_ref());
+            let step = drop_from_library_path(&vars(list), library.as_ref());
             assert_eq!(value(step).as_deref(), expected, "{list}");
         }
     }
 
     #[test]
-    fn other_preloads_stay() {
+    fn keeps_other_preloads() {
         let rows = [
             ("libjemalloc.so /old/a.so", Some("libjemalloc.so")),
             ("a.so:/new/a.so", Some("/new/a.so")),
             ("libjemalloc.so", None),
         ];
         for (list, expected) in rows {
-            let step = stop_preloading(&lists(list), &[Path::new("/old/a.so")]);
+            let step = stop_preloading(&vars(list), &[Path::new("/old/a.so")]);
             assert_eq!(value(step).as_deref(), expected, "{list}");
         }
     }

@@ -1,8 +1,8 @@
-//! How bad a finding is, and how sure.
+//! How severe a finding is, and the rules that decide it.
 
 use std::fmt;
 
-use crate::stack::survey::Confidence;
+use crate::matrix::Need;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -19,29 +19,79 @@ pub enum Severity {
     Error,
 }
 
-/// How bad something is and how sure, with the rule that says so.
-#[derive(Debug, Clone)]
-pub struct Weight {
+/// A named reason for a severity. docs/severity.md lists every one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct SeverityRule {
+    pub name: &'static str,
     pub severity: Severity,
-    pub confidence: Confidence,
-    pub rule: &'static str,
-    pub reason: String,
+    pub reason: &'static str,
 }
 
-impl Weight {
-    /// For what has its severity by what it is, and not by its circumstances.
-    pub fn plain(severity: Severity) -> Self {
-        let (rule, reason) = match severity {
-            Severity::Error => ("plain-error", "something that will be run fails"),
-            Severity::Warning => ("plain-warning", "something may fail"),
-            Severity::Note => ("plain-note", "it is only worth knowing"),
-        };
-        Self { severity, confidence: Confidence::Certain, rule, reason: reason.into() }
+impl SeverityRule {
+    pub const fn error(name: &'static str, reason: &'static str) -> Self {
+        Self { name, severity: Severity::Error, reason }
+    }
+
+    pub const fn warning(name: &'static str, reason: &'static str) -> Self {
+        Self { name, severity: Severity::Warning, reason }
+    }
+
+    pub const fn note(name: &'static str, reason: &'static str) -> Self {
+        Self { name, severity: Severity::Note, reason }
+    }
+
+    /// Returns the rule for a finding whose severity does not depend on its circumstances.
+    pub const fn plain(severity: Severity) -> Self {
+        match severity {
+            Severity::Error => Self::error("plain-error", "something that will be run fails"),
+            Severity::Warning => Self::warning("plain-warning", "something may fail"),
+            Severity::Note => Self::note("plain-note", "it is only worth knowing"),
+        }
+    }
+}
+
+/// A file that cannot be loaded is as severe as the file is needed.
+impl From<Need> for Severity {
+    fn from(need: Need) -> Self {
+        match need {
+            Need::Optional => Self::Note,
+            Need::Feature => Self::Warning,
+            Need::Required => Self::Error,
+        }
     }
 }
 
 impl fmt::Display for Severity {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.serialize(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+    use regex::regex;
+
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_every_rule_with_its_severity() {
+        let files = glob::glob("src/checks/**/*.rs").unwrap().flatten();
+        let source = files.map(|path| std::fs::read_to_string(path).unwrap()).join("");
+        let pattern = regex!(r#"(?:SeverityRule|Self)::(error|warning|note)\(\s*"([a-z-]+)","#);
+        let check_rules = pattern.captures_iter(&source).map(|it| format!("{} {}", &it[2], &it[1]));
+        let file_rules = crate::stack::survey::need_rules()
+            .map(|(name, need)| format!("{name} {}", Severity::from(need)))
+            .dedup()
+            .collect_vec();
+
+        let rows = include_str!("../../docs/severity.md").lines().filter_map(|line| {
+            let (name, rest) = line.strip_prefix("| `")?.split_once("` | ")?;
+            Some(format!("{name} {}", rest.split([' ', ',']).next()?))
+        });
+        let rows = rows.collect_vec();
+        let (file_rows, check_rows) = rows.split_at(file_rules.len());
+        assert_eq!(file_rows, file_rules);
+        itertools::assert_equal(check_rows.iter().cloned().sorted().dedup(), check_rules.sorted());
     }
 }

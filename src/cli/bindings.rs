@@ -1,5 +1,5 @@
-//! The native half of the Python module. It parses the command line's own options, so the two
-//! cannot drift apart.
+//! The native half of the Python module. It parses the same options as the command line, so the
+//! two interfaces cannot drift apart.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -49,7 +49,7 @@ impl Request {
     }
 }
 
-/// Gives the report as JSON and as text. `program` is the command, which runs the probes.
+/// Returns the report as JSON and as text. `program` is the executable that runs the probes.
 #[pyfunction]
 fn run(
     py: Python,
@@ -70,7 +70,8 @@ fn run(
         let threads = rayon::ThreadPoolBuilder::new().num_threads(source::reader_threads()).build();
         let threads = threads.map_err(|error| PyOSError::new_err(error.to_string()))?;
         let fail_on = if fail_on_warning { Severity::Warning } else { Severity::Error };
-        let report = Report { fail_on, ..threads.install(|| request.run(fail_on))? };
+        let mut report = threads.install(|| request.run(fail_on))?;
+        report.fail_on = fail_on;
         let text = anstream::adapter::strip_str(&Format::Text.render(&report, verbose)).to_string();
         Ok((Format::Json.render(&report, verbose), text))
     })
@@ -79,10 +80,10 @@ fn run(
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
         match &error {
-            // Python picks the subclass, such as FileNotFoundError, by the number.
-            Error::Io { path, source } if let Some(number) = source.raw_os_error() => {
+            // Python picks the subclass, such as FileNotFoundError, from the errno.
+            Error::Io { path, source } if let Some(errno) = source.raw_os_error() => {
                 let name = path.to_str().map_or(path.into(), |it| OsString::from(&*redact(it)));
-                PyOSError::new_err((number, source.to_string(), name))
+                PyOSError::new_err((errno, source.to_string(), name))
             }
             Error::Io { .. } => PyOSError::new_err(error.to_string()),
             Error::Invalid { .. } | Error::Usage(_) => PyValueError::new_err(error.to_string()),

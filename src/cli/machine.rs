@@ -1,8 +1,8 @@
-//! The commands that look at machines.
+//! The subcommands that check, record and compare machines.
 
 use std::path::PathBuf;
 
-use super::output::{self, Output, PASSED};
+use super::output::{self, EXIT_PASSED, WithOutput};
 use crate::cli::commands::machine;
 use crate::error::Result;
 use crate::machine::probes;
@@ -26,7 +26,7 @@ const SNAPSHOT_EXAMPLES: &str = "\
 Examples:
   stackcheck snapshot -o before.json                Record this machine
   stackcheck snapshot --env /opt/venv -o node.json  Record an environment with it
-  stackcheck env .venv --target node.json           Judge an environment against that machine";
+  stackcheck env .venv --target node.json           Check an environment against that machine";
 
 const DIFF_EXAMPLES: &str = "\
 Examples:
@@ -35,22 +35,12 @@ Examples:
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
-    /// Does CUDA initialise here, and if not, why?
+    /// Check that CUDA initialises on this machine, and find the cause if it does not
     #[command(after_help = HOST_EXAMPLES)]
-    Host {
-        #[command(flatten)]
-        options: machine::host::Options,
-        #[command(flatten)]
-        output: Output,
-    },
-    /// Does a container's GPU passthrough agree with the running host?
+    Host(WithOutput<machine::host::Options>),
+    /// Check a container's GPU passthrough against the running host
     #[command(after_help = LXC_EXAMPLES)]
-    Lxc {
-        #[command(flatten)]
-        options: machine::lxc::Options,
-        #[command(flatten)]
-        output: Output,
-    },
+    Lxc(WithOutput<machine::lxc::Options>),
     /// Record this machine in a file, for `diff`, `--target` or a bug report
     #[command(after_help = SNAPSHOT_EXAMPLES)]
     Snapshot {
@@ -60,14 +50,9 @@ pub enum Command {
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// What changed between snapshots, or which node differs?
+    /// Compare snapshots, to find what changed or which node differs
     #[command(after_help = DIFF_EXAMPLES)]
-    Diff {
-        #[command(flatten)]
-        options: machine::diff::Options,
-        #[command(flatten)]
-        output: Output,
-    },
+    Diff(WithOutput<machine::diff::Options>),
     #[command(hide = true, subcommand)]
     Probe(probes::Request),
 }
@@ -75,14 +60,15 @@ pub enum Command {
 impl Command {
     pub fn execute(self) -> Result<u8> {
         match self {
-            Self::Host { options, output } => output.deliver(|| machine::host::run(&options)),
-            Self::Lxc { options, output } => output.deliver(|| machine::lxc::run(&options)),
+            Self::Host(command) => command.run(machine::host::run),
+            Self::Lxc(command) => command.run(machine::lxc::run),
             Self::Snapshot { options, output: file } => {
-                let json = machine::snapshot::run(&options)?.to_json();
-                output::write(file.as_deref().filter(|file| *file != "-"), &json).map(|()| PASSED)
+                let file = file.as_deref().filter(|file| *file != "-");
+                output::write(file, &machine::snapshot::run(&options)?.to_json())
+                    .map(|()| EXIT_PASSED)
             }
-            Self::Diff { options, output } => output.deliver(|| machine::diff::run(&options)),
-            Self::Probe(request) => request.serve().map(|()| PASSED),
+            Self::Diff(command) => command.run(machine::diff::run),
+            Self::Probe(request) => request.serve().map(|()| EXIT_PASSED),
         }
     }
 }

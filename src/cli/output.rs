@@ -1,4 +1,4 @@
-//! Where a report goes, and in which formats.
+//! Writes a report in the requested formats, and turns its verdict into an exit status.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -12,9 +12,19 @@ use crate::report::Report;
 use crate::report::format::Format;
 use crate::source::saving;
 
-pub const PASSED: u8 = 0;
-const FAILED: u8 = 1;
-pub const COULD_NOT_CHECK: u8 = 2;
+pub const EXIT_PASSED: u8 = 0;
+const EXIT_FAILED: u8 = 1;
+pub const EXIT_COULD_NOT_CHECK: u8 = 2;
+
+/// A command's own options, together with the options for its report.
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct WithOutput<T: clap::Args> {
+    #[command(flatten)]
+    pub options: T,
+    #[command(flatten)]
+    pub output: Output,
+}
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Report")]
@@ -25,7 +35,7 @@ pub struct Output {
     /// The file for the --format in the same position; `-` or none is standard output
     #[arg(long, short, value_name = "FILE")]
     output: Vec<PathBuf>,
-    /// The least severity that fails the run [default: error]
+    /// The lowest severity that fails the run [default: error]
     #[arg(long, value_name = "SEVERITY", value_parser = fail_on_parser())]
     fail_on: Option<Severity>,
     /// Show notes, long tables, and each finding's rule. Twice, also trace each read and search
@@ -33,21 +43,23 @@ pub struct Output {
     verbose: u8,
 }
 
-impl Output {
-    /// Makes the check, writes its report, and gives the exit status.
-    pub fn deliver(&self, check: impl FnOnce() -> Result<Report>) -> Result<u8> {
-        let destinations = self.destinations()?;
-        if self.verbose > 1 {
+impl<T: clap::Args> WithOutput<T> {
+    /// Runs `check` with the options, writes its report, and returns the exit status.
+    pub fn run(&self, check: impl FnOnce(&T) -> Result<Report>) -> Result<u8> {
+        let destinations = self.output.destinations()?;
+        if self.output.verbose > 1 {
             trace_to_stderr();
         }
-        let mut report = check()?;
-        report.fail_on = self.fail_on.unwrap_or(report.fail_on);
+        let mut report = check(&self.options)?;
+        report.fail_on = self.output.fail_on.unwrap_or(report.fail_on);
         for (format, file) in destinations {
-            write(file, &format.render(&report, self.verbose > 0))?;
+            write(file, &format.render(&report, self.output.verbose > 0))?;
         }
-        Ok(if report.passed() { PASSED } else { FAILED })
+        Ok(if report.passed() { EXIT_PASSED } else { EXIT_FAILED })
     }
+}
 
+impl Output {
     pub fn fail_on(&self) -> Severity {
         self.fail_on.unwrap_or(Severity::Error)
     }
@@ -60,36 +72,35 @@ impl Output {
         let file = |index| self.output.get(index).map(PathBuf::as_path).filter(|file| *file != "-");
         let files: Vec<_> = (0..formats.len()).map(file).collect();
         if !files.iter().map(|file| file.map(saving::destination)).all_unique() {
-            return Err(Error::usage(
-                "two formats would go to one place; give each its own --output",
-            ));
+            let reason = "two formats would go to one place; give each its own --output";
+            return Err(Error::usage(reason));
         }
         Ok(formats.iter().copied().zip(files).collect())
     }
 }
 
-/// Writes to a file, without colour, or else to standard output. A closed pipe is no error.
+/// Prints the output of a command that has no verdict, and returns the exit status.
+pub fn print(text: &str) -> Result<u8> {
+    write(None, text).map(|()| EXIT_PASSED)
+}
+
+/// Writes `text` to `file` without colour, or else to standard output. A closed pipe is ignored.
 pub fn write(file: Option<&Path>, text: &str) -> Result<()> {
     let Some(file) = file else {
         let mut stdout = anstream::stdout().lock();
         return match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-            Err(closed) if closed.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            outcome => outcome.at("standard output"),
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            result => result.at("standard output"),
         };
     };
     saving::save(file, anstream::adapter::strip_str(text).to_string().as_bytes()).at(file)
 }
 
 fn trace_to_stderr() {
-    let subscriber =
-        tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).with_writer(io::stderr);
-    // This fails only if the calling program has a subscriber of its own, which will do.
-    let _ = subscriber
-        .without_time()
-        .with_target(false)
-        .with_level(false)
-        .log_internal_errors(false)
-        .try_init();
+    let log = tracing_subscriber::fmt().without_time().with_target(false).with_level(false);
+    let log = log.with_max_level(tracing::Level::TRACE).with_writer(io::stderr);
+    // This fails only if the calling program has already set a subscriber, which is then used.
+    let _ = log.log_internal_errors(false).try_init();
 }
 
 fn fail_on_parser() -> impl TypedValueParser<Value = Severity> {

@@ -1,28 +1,28 @@
-//! The commands that look at environments and binaries.
+//! The subcommands that check environments and binaries.
 
-use super::output::{self, Output, PASSED};
+use super::output::{self, WithOutput};
 use crate::cli::commands::{abi, env, explain, fix, index, lib, process, program};
 use crate::error::Result;
 
 const ENV_EXAMPLES: &str = "\
 Examples:
-  stackcheck env                                    The active environment, on this machine
-  stackcheck env .venv --no-host                    Its files alone, on a machine with no GPU
-  stackcheck env .venv --gpu h100 --driver 580.95.05   Against the machine where it will run
+  stackcheck env                                    Check the active environment on this machine
+  stackcheck env .venv --no-host                    Check files alone, on a machine with no GPU
+  stackcheck env .venv --gpu h100 --driver 580.95.05   Check against a target GPU and driver
   stackcheck env .venv --import torch,vllm          Confirm the verdict by importing
-  stackcheck env .venv --with torch==2.10.0         What would that upgrade break?";
+  stackcheck env .venv --with torch==2.10.0         Show what that upgrade would break";
 
 const FIX_EXAMPLES: &str = "\
 Examples:
-  stackcheck fix                                    One plan for the active environment
-  stackcheck fix .venv --keep torch --apply         Move the others, after asking
-  stackcheck fix . --gpu rtx4090 --driver 550.54.15   A uv project, for the machine where it will run
-  stackcheck fix requirements.txt --python 3.11     Before anything is installed";
+  stackcheck fix                                    Plan a fix for the active environment
+  stackcheck fix .venv --keep torch --apply         Change only other packages, after asking
+  stackcheck fix . --gpu rtx4090 --driver 550.54.15   Plan a uv project for a target machine
+  stackcheck fix requirements.txt --python 3.11     Plan before anything is installed";
 
 const PROGRAM_EXAMPLES: &str = "\
 Examples:
-  stackcheck program llama-server                   A program on PATH, with its plug-ins
-  stackcheck program /opt/app/bin --gpu l4 --driver 535.230.02   A folder of them, on that machine";
+  stackcheck program llama-server                   Check a program on PATH, with its plug-ins
+  stackcheck program /opt/app/bin --gpu l4 --driver 535.230.02   Check a folder against a target";
 
 const PROCESS_EXAMPLES: &str = "\
 Example:
@@ -30,15 +30,15 @@ Example:
 
 const ABI_EXAMPLES: &str = "\
 Examples:
-  stackcheck abi common_ops.abi3.so torch/lib   Does the extension bind to this torch?
-  stackcheck abi kernels.whl .venv              Would the wheel work there? Nothing is installed
-  stackcheck abi kernels.whl                    Which torch, CUDA, driver and GPUs does it need?";
+  stackcheck abi common_ops.abi3.so torch/lib   Check that the extension binds to this torch
+  stackcheck abi kernels.whl .venv              Check a wheel there without installing it
+  stackcheck abi kernels.whl                    Show the torch, CUDA, driver and GPUs it needs";
 
 const LIB_EXAMPLES: &str = "\
 Examples:
-  stackcheck lib libnvrtc.so.13                  As any program would ask
-  stackcheck lib libcudnn.so.9 --env .venv       As Python would, after `import torch`
-  stackcheck lib libcublasLt.so.12 --from libcublas.so.12   With that library's run path";
+  stackcheck lib libnvrtc.so.13                  Search as any program would
+  stackcheck lib libcudnn.so.9 --env .venv       Search as Python would, after `import torch`
+  stackcheck lib libcublasLt.so.12 --from libcublas.so.12   Search with that library's run path";
 
 const EXPLAIN_EXAMPLES: &str = "\
 Examples:
@@ -46,7 +46,7 @@ Examples:
   stackcheck explain 999
   stackcheck explain _ZN3c104cuda29c10_cuda_check_implementationEiPKcS2_ib
   python serve.py 2>&1 | stackcheck explain -
-  stackcheck explain - --env .venv < server.log     Which of its possible causes holds there?";
+  stackcheck explain - --env .venv < server.log     Find which possible cause applies there";
 
 const INDEX_EXAMPLES: &str = "\
 Examples:
@@ -55,62 +55,27 @@ Examples:
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
-    /// Does this Python environment work here, or on a stated target?
+    /// Check a Python environment, on this machine or against a target
     #[command(after_help = ENV_EXAMPLES)]
-    Env {
-        #[command(flatten)]
-        options: Box<env::Options>,
-        #[command(flatten)]
-        output: Output,
-    },
-    /// Which one set of changes makes this environment, project or lock file work?
+    Env(Box<WithOutput<env::Options>>),
+    /// Find one plan that fixes an environment, a project or a lock file
     #[command(after_help = FIX_EXAMPLES)]
-    Fix {
-        #[command(flatten)]
-        options: Box<fix::Options>,
-        #[command(flatten)]
-        output: Output,
-    },
-    /// Does this executable work here, or on a stated target? It is not run
+    Fix(Box<WithOutput<fix::Options>>),
+    /// Check an executable without running it, on this machine or against a target
     #[command(after_help = PROGRAM_EXAMPLES)]
-    Program {
-        #[command(flatten)]
-        options: Box<program::Options>,
-        #[command(flatten)]
-        output: Output,
-    },
-    /// What has this running process loaded, and what is wrong with that?
+    Program(Box<WithOutput<program::Options>>),
+    /// Check the libraries that a running process has loaded
     #[command(after_help = PROCESS_EXAMPLES)]
-    Process {
-        #[command(flatten)]
-        options: process::Options,
-        #[command(flatten)]
-        output: Output,
-    },
-    /// Do these binaries link against those? With no provider: what do they need?
+    Process(WithOutput<process::Options>),
+    /// Check that binaries link against their providers, or show what they need
     #[command(after_help = ABI_EXAMPLES)]
-    Abi {
-        #[command(flatten)]
-        options: abi::Options,
-        #[command(flatten)]
-        output: Output,
-    },
-    /// Which file does the loader pick for a name, and where did it look?
+    Abi(WithOutput<abi::Options>),
+    /// Show which file the loader picks for a library name, and where it searches
     #[command(after_help = LIB_EXAMPLES)]
-    Lib {
-        #[command(flatten)]
-        options: lib::Options,
-        #[command(flatten)]
-        output: Output,
-    },
-    /// What does this finding code, CUDA code, symbol or pasted error mean?
+    Lib(WithOutput<lib::Options>),
+    /// Explain a finding code, a CUDA error code, a symbol or a pasted error
     #[command(after_help = EXPLAIN_EXAMPLES)]
-    Explain {
-        #[command(flatten)]
-        options: Box<explain::Options>,
-        #[command(flatten)]
-        output: Output,
-    },
+    Explain(Box<WithOutput<explain::Options>>),
     /// Add a nightly or a private build of torch to an index, for --matrix
     #[command(after_help = INDEX_EXAMPLES)]
     Index(index::Options),
@@ -119,16 +84,14 @@ pub enum Command {
 impl Command {
     pub fn execute(self) -> Result<u8> {
         match self {
-            Self::Env { options, output } => output.deliver(|| env::run(&options)),
-            Self::Fix { options, output } => {
-                output.deliver(|| fix::run(&options, output.fail_on()))
-            }
-            Self::Program { options, output } => output.deliver(|| program::run(&options)),
-            Self::Process { options, output } => output.deliver(|| process::run(&options)),
-            Self::Abi { options, output } => output.deliver(|| abi::run(&options)),
-            Self::Lib { options, output } => output.deliver(|| lib::run(&options)),
-            Self::Explain { options, output } => output.deliver(|| explain::run(&options)),
-            Self::Index(options) => output::write(None, &index::run(&options)?).map(|()| PASSED),
+            Self::Env(command) => command.run(env::run),
+            Self::Fix(command) => command.run(|args| fix::run(args, command.output.fail_on())),
+            Self::Program(command) => command.run(program::run),
+            Self::Process(command) => command.run(process::run),
+            Self::Abi(command) => command.run(abi::run),
+            Self::Lib(command) => command.run(lib::run),
+            Self::Explain(command) => command.run(explain::run),
+            Self::Index(options) => output::print(&index::run(&options)?),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A symbol: what it reads as, who exports it, and what it became.
+//! Explains a symbol: its demangled name, who exports it, and how it changed between releases.
 
 use itertools::Itertools;
 
@@ -10,11 +10,11 @@ use crate::python::torch::releases::Releases;
 
 pub(super) fn explain(symbol: &str, releases: &Releases) -> Explanation {
     let symbol = symbol.split('@').next().unwrap_or(symbol);
-    let readable = demangle::readable(symbol);
+    let readable = demangle::demangle_or_raw(symbol);
     let explanation = Explanation::new(Kind::Symbol, symbol)
         .detail("reads", (readable != symbol).then_some(readable));
     let next = "`stackcheck env` names the package that needs it, and the fix".to_owned();
-    if !libtorch::owns(symbol.as_bytes()) {
+    if !libtorch::is_symbol(symbol.as_bytes()) {
         let owner = libraries::cuda_library_of_symbol(symbol);
         let owner = owner.map(|it| {
             format!("{}; when it is undefined, the copy that was loaded is too old", it.title)
@@ -29,17 +29,15 @@ pub(super) fn explain(symbol: &str, releases: &Releases) -> Explanation {
         }
         releases => format!("torch {releases}"),
     };
-    // The forms in releases that lack this one, nearest in time first.
-    let others = releases.namesakes(symbol);
+    // Look for the symbol's other signatures in the nearest releases that lack this one.
+    let others = releases.overloads(symbol);
     let form_in = |release: usize| {
         let forms =
             others.iter().filter(|(_, set)| set.contains(&release) && set.is_disjoint(&exporters));
         let miss = near_miss::closest(symbol, forms.map(|(name, _)| name.as_str()))?;
         let releases = releases.describe(&others[&miss.found]);
-        Some((
-            format!("{}, in torch {releases}", demangle::readable(&miss.found)),
-            miss.changes.iter().join("; "),
-        ))
+        let form = format!("{}, in torch {releases}", demangle::demangle_or_raw(&miss.found));
+        Some((form, miss.changes.iter().join("; ")))
     };
     let later = exporters.last().map_or_else(
         || releases.all().into_iter().rev().find_map(form_in),

@@ -1,34 +1,23 @@
-//! The search for one plan that is known to work. docs/fix.md gives its rules.
+//! Plans the changes that fix a stack, and applies them. docs/fix.md gives the rules.
 //!
-//! A [`Draft`](draft::Draft) is a few decisions, such as a release of torch. uv resolves it, and the
-//! world that results is judged like any other: that is a [`Trial`]. Each flaw of a trial has its
-//! proposals, which are ranked by what is known before a wheel is downloaded, and tried in that order.
+//! Checks suggest fixes, and name the version changes that might help. The planner ranks them by
+//! [`Cost`](choices::Cost). Every report prints the best fix that can be found [`offline`].
+//! `stackcheck fix` runs a [`search`], which tries them in the same order with an index and uv.
 
-mod draft;
-mod drafting;
-mod era;
-mod flaw;
-mod lineup;
-mod market;
-mod obstacle;
-mod orphans;
-mod overwrites;
+pub mod apply;
+mod choices;
+mod conda;
+mod offline;
 mod plan;
-mod proposals;
-mod resolution;
-mod resolved;
-mod screen;
-mod search;
+mod prepared_plan;
+mod reconcile;
+pub mod search;
 pub mod shell;
-mod stack;
-mod trial;
+mod torch_candidate;
+mod torch_move;
 
-pub use self::draft::Reason;
-pub use self::market::Market;
-pub use self::obstacle::{Hold, Impasse, Misfit, Obstacle};
-pub use self::overwrites::Overwrite;
+pub use self::choices::UserChoices;
+pub use self::offline::OfflinePlanner;
 pub use self::plan::{Applied, Conflict, FileEdit, PackageChange, Plan, Remaining};
-pub use self::resolution::Resolution;
-pub use self::search::{Outcome, search};
-pub use self::stack::Stack;
-pub use self::trial::Trial;
+pub use self::prepared_plan::{PreparedPlan, plan_steps};
+pub use self::reconcile::reconcile_fixes;

@@ -1,36 +1,36 @@
-//! One set of changes that fixes a whole stack.
+//! The plan as a report shows it: one set of changes that fixes a whole stack.
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::checks::Fix;
 
-/// What `stackcheck fix` would do, or did.
+/// The changes that `stackcheck fix` would make, or has made.
 #[derive(Debug, Clone, Default, Serialize, JsonSchema)]
 pub struct Plan {
-    /// Shell lines, in order.
+    /// The shell commands, in order.
     pub commands: Vec<String>,
     pub changes: Vec<PackageChange>,
-    /// What the commands change in the user's own files. A lock that uv writes is not among them.
+    /// The edits that the commands make to the user's files, except to a lock that uv writes.
     pub edits: Vec<FileEdit>,
-    /// Whether the world after the commands was checked in full.
+    /// Whether the stack that results from the commands was fully checked.
     pub verified: bool,
-    /// The errors that the commands leave.
+    /// The errors that remain after the commands.
     pub remaining: Vec<Remaining>,
-    /// The size of the wheels that they install, as far as the indexes give it.
+    /// The total size of the wheels to install, counting only those whose index gives a size.
     pub download_bytes: u64,
-    /// What keeps the plan from being verified.
+    /// The reasons why the plan is not verified.
     pub unverified: Vec<String>,
-    /// For each fault that no plan fixes, why none does.
+    /// An explanation for each fault that no plan fixes.
     pub conflicts: Vec<Conflict>,
-    /// What the search could not look at.
+    /// The releases, plans and side effects that the search did not consider.
     pub not_considered: Vec<String>,
-    /// Present once `--apply` has carried it out. The findings are then those of the result.
+    /// The result of `--apply`. If it is present, the findings describe the changed stack.
     pub applied: Option<Applied>,
 }
 
 impl Plan {
-    /// Whether the stack needs no change.
+    /// Returns whether the stack needs no change.
     pub fn is_empty(&self) -> bool {
         self.commands.is_empty() && self.remaining.is_empty() && self.conflicts.is_empty()
     }
@@ -39,19 +39,19 @@ impl Plan {
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct FileEdit {
     pub path: String,
-    /// The changed lines, in the unified format.
+    /// The changed lines, as a unified diff.
     pub diff: String,
 }
 
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct PackageChange {
     pub package: String,
-    /// Absent for a new package.
+    /// The old version, which is absent for a new package.
     pub from: Option<String>,
-    /// Absent for one that is removed, and the same as `from` for one whose files are written again.
+    /// The new version, which is absent for a removal and equal to `from` for a reinstall.
     pub to: Option<String>,
     pub why: String,
-    /// Whether it only follows from another change, as NVIDIA's wheels do from torch's.
+    /// Whether the change only follows from another, as when NVIDIA's wheels move with torch.
     pub is_implied: bool,
 }
 
@@ -64,19 +64,19 @@ pub struct Remaining {
 
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Conflict {
-    /// The fault, as its finding puts it.
+    /// The message of the fault's finding.
     pub need: String,
-    /// What stands in the way of each way to fix it.
+    /// The reasons why the possible fixes were rejected.
     pub against: Vec<String>,
     pub nearest: Option<String>,
-    /// What is left to try, such as a build from source.
+    /// The fixes that are left to try, such as a build from source.
     pub fixes: Vec<Fix>,
 }
 
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Applied {
-    /// The commands that were not run: those that need root, set a variable or delete a file.
+    /// The commands that were not run, because they need root, set a variable or delete a file.
     pub left: Vec<String>,
-    /// The script that undoes the rest.
+    /// The path of the script that undoes the commands that were run.
     pub undo: Option<String>,
 }

@@ -1,5 +1,5 @@
-//! The machine that an environment is judged against, reduced to what the judging needs. This
-//! machine, a snapshot and `--gpu` with `--driver` all come to the same value.
+//! Defines the target: the driver and GPUs that an environment is checked against. The local
+//! machine, a snapshot, and `--gpu` with `--driver` all produce a [`Target`].
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -8,24 +8,24 @@ use std::str::FromStr;
 use itertools::Itertools;
 
 use crate::cuda::{Capability, DeviceCode};
-use crate::matrix::gpu_names::{self, Match, Unresolved};
+use crate::matrix::gpu_names::{self, GpuMatch, GpuNameError};
 use crate::matrix::{gpus, toolkits};
 use crate::version::Version;
 
 /// A driver and its GPUs, as far as they are known.
 #[derive(Debug, Clone, Default)]
 pub struct Target {
-    /// The kernel module's version. WSL and Jetson have none that NVIDIA's tables speak of.
+    /// The kernel module's version. On WSL and Jetson, it has none that NVIDIA's tables list.
     pub driver: Option<Version>,
     pub supplier: DriverSupplier,
-    /// The CUDA version that the machine's libcuda reported, if it was asked.
+    /// The CUDA version that the machine's libcuda reported, if it was probed.
     pub reported_cuda: Option<Version>,
-    pub gpus: Vec<Gpu>,
-    /// What the machine's libcuda exports, if it was read.
+    pub gpus: Vec<TargetGpu>,
+    /// The symbols that the machine's libcuda exports, if it was read.
     pub driver_exports: Option<BTreeSet<String>>,
 }
 
-/// What has to be upgraded to get a newer driver.
+/// The system that must be upgraded to get a newer driver.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum DriverSupplier {
     #[default]
@@ -34,41 +34,41 @@ pub enum DriverSupplier {
     JetPack,
 }
 
-/// A driver, by as much as is known of it. Reads as `driver 580.95.05`.
+/// A driver, identified as precisely as it is known. Displays as `driver 580.95.05`.
 #[derive(Debug, Clone, Copy)]
 pub enum Driver {
     Release(Version),
-    /// The CUDA version that its libcuda reported.
-    Supporting(Version),
+    /// A driver known only by the CUDA version that its libcuda reported.
+    CudaVersion(Version),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Gpu {
+pub struct TargetGpu {
     pub name: Option<String>,
-    /// Unknown for a model that is not in the matrix and could not be probed.
+    /// `None` for a model that is not in the matrix and could not be probed.
     pub capability: Option<Capability>,
 }
 
 impl Target {
-    /// The newest CUDA that the driver fully supports.
+    /// Returns the newest CUDA version that the driver fully supports.
     pub fn cuda(&self) -> Option<Version> {
         self.reported_cuda.or_else(|| Some(toolkits::for_driver(self.driver?)?.cuda))
     }
 
     pub fn known_driver(&self) -> Option<Driver> {
-        self.driver.map(Driver::Release).or(self.reported_cuda.map(Driver::Supporting))
+        self.driver.map(Driver::Release).or(self.reported_cuda.map(Driver::CudaVersion))
     }
 
-    /// Whether the driver runs programs built with this major of CUDA, where that can be told.
-    pub fn runs_major(&self, major: u32) -> Option<bool> {
-        let by_release =
-            self.driver.zip(toolkits::least_driver(major)).map(|(have, least)| have >= least);
-        // A forward-compatibility libcuda reports more than the module's release would give.
+    /// Returns whether the driver runs programs built with this CUDA major version, if known.
+    pub fn supports_cuda_major(&self, major: u32) -> Option<bool> {
+        let min_driver = toolkits::min_driver(major);
+        let by_release = self.driver.zip(min_driver).map(|(driver, min)| driver >= min);
+        // A forward-compatibility libcuda supports a newer CUDA than the module's release implies.
         by_release.max(self.reported_cuda.map(|reported| reported.major() >= major))
     }
 
-    /// Whether any of this device code runs on `gpu`, under this driver. A driver that is not
-    /// known is taken to be as new as `built_with`, the CUDA release of the code's environment.
+    /// Returns whether any of `code` runs on `gpu` with this driver. An unknown driver is assumed
+    /// to support `built_with`, the CUDA release of the code's environment.
     pub fn runs_any<'a>(
         &self,
         code: impl IntoIterator<Item = &'a DeviceCode>,
@@ -94,7 +94,7 @@ impl Driver {
     pub fn release(self) -> Option<Version> {
         match self {
             Self::Release(release) => Some(release),
-            Self::Supporting(_) => None,
+            Self::CudaVersion(_) => None,
         }
     }
 }
@@ -103,45 +103,41 @@ impl fmt::Display for Driver {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Release(release) => write!(f, "driver {release}"),
-            Self::Supporting(cuda) => write!(f, "the CUDA {cuda} driver"),
+            Self::CudaVersion(cuda) => write!(f, "the CUDA {cuda} driver"),
         }
     }
 }
 
-impl Gpu {
-    /// A capability alone does not tell.
+impl TargetGpu {
+    /// Returns whether this is a consumer GPU, or `None` if only its capability is known.
     pub fn is_consumer(&self) -> Option<bool> {
         self.name.as_deref().map(gpus::is_consumer)
     }
 }
 
-impl FromStr for Gpu {
+impl FromStr for TargetGpu {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         match gpu_names::resolve(text) {
-            Ok(Match { name, model, .. }) => {
-                return Ok(Self { name: Some(name), capability: Some(model.capability) });
+            Ok(GpuMatch { name, model, .. }) => {
+                Ok(Self { name: Some(name), capability: Some(model.capability) })
             }
-            Err(Unresolved::Ambiguous(models)) => {
+            Err(GpuNameError::Ambiguous(models)) => {
                 let models = models.iter().map(|(sm, name)| format!("{name} ({sm})")).join(" or ");
-                return Err(format!(
-                    "`{text}` may be {models}; give a fuller name or the capability"
-                ));
+                Err(format!("`{text}` may be {models}; give a fuller name or the capability"))
             }
-            Err(Unresolved::Unknown) => {}
-        }
-        match Capability::try_from(text.to_owned()) {
-            Ok(capability) => Ok(Self { name: None, capability: Some(capability) }),
-            Err(_) => Err(format!(
-                "`{text}` is not a known GPU; \
-                 give a model such as h100, or a capability such as sm_90"
-            )),
+            Err(GpuNameError::Unknown) => {
+                let hint = "give a model such as h100, or a capability such as sm_90";
+                let capability = Capability::try_from(text.to_owned())
+                    .map_err(|_| format!("`{text}` is not a known GPU; {hint}"))?;
+                Ok(Self { name: None, capability: Some(capability) })
+            }
         }
     }
 }
 
-impl fmt::Display for Gpu {
+impl fmt::Display for TargetGpu {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match (&self.name, self.capability) {
             (Some(name), Some(capability)) => write!(f, "{name} ({capability})"),

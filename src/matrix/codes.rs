@@ -1,4 +1,4 @@
-//! Finding codes. `build.rs` makes the enum from `matrix/findings/`, so none can lack its page.
+//! Finding codes. `build.rs` generates the enum from `matrix/findings/`, so every code has a page.
 
 use std::fmt;
 use std::str::FromStr;

@@ -1,7 +1,7 @@
-//! Finds the model that a name means, whether a person typed it or the driver printed it.
+//! Resolves a GPU name, as typed by a person or printed by the driver, to a model.
 //!
-//! Every name has one *number*, such as `4090`, `A100` or `TITAN`. A model is meant by any run of
-//! its words that holds the number, and other words around that run are passed over.
+//! Every name has one *model number*, such as `4090`, `A100` or `TITAN`. A model matches any run of
+//! its words that includes this number. The query's other words are ignored.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,20 +12,20 @@ use super::{GPU_MODELS, GPUS, GpuModel};
 use crate::cuda::Capability;
 
 #[derive(Debug, Clone)]
-pub struct Match {
-    /// The model's name as far as it was given: `H100` for `h100`, though the model is an H100 NVL.
+pub struct GpuMatch {
+    /// The model's name up to the last matched word: `H100` for `h100`, even for an H100 NVL.
     pub name: String,
     pub model: &'static GpuModel,
-    /// The words of the text that gave it.
+    /// The range of the query's words that matched.
     span: Range<usize>,
-    /// Whether they reach the end of the model's name.
+    /// Whether the match reaches the end of the model's name.
     is_whole: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Unresolved {
+pub enum GpuNameError {
     Unknown,
-    /// A model's name for each capability that may be meant.
+    /// One model name for each capability that the query may mean.
     Ambiguous(BTreeMap<Capability, &'static str>),
 }
 
@@ -33,45 +33,47 @@ const FERMI: Capability = Capability::from_sm(21);
 const ADA: Capability = Capability::from_sm(89);
 const FIRST_BLACKWELL: Capability = Capability::from_sm(100);
 
-pub fn resolve(text: &str) -> Result<Match, Unresolved> {
-    // `100` is sm_100, and no CMP 100.
+pub fn resolve(text: &str) -> Result<GpuMatch, GpuNameError> {
+    // `100` means sm_100, not the CMP 100.
     let capability = Capability::try_from(text.to_owned()).ok();
     if GPUS.generations.iter().any(|it| Some(it.capability) == capability) {
-        return Err(Unresolved::Unknown);
+        return Err(GpuNameError::Unknown);
     }
     let query = Query::new(text);
-    let short = GPUS.models.iter().flat_map(|model| query.in_full(model));
-    let products = GPU_MODELS.products.iter().flat_map(|model| query.in_part(model));
-    let mut matches = short.chain(products).collect_vec();
-    // These names are less exact, and must not make one of NVIDIA's ambiguous.
+    let manual = GPUS.models.iter().flat_map(|model| query.full_matches(model));
+    let products = GPU_MODELS.products.iter().flat_map(|model| query.partial_matches(model));
+    let mut matches = manual.chain(products).collect_vec();
+    // The names from `pci.ids` are less exact, and must not make an NVIDIA name ambiguous.
     if matches.is_empty() {
-        matches.extend(GPU_MODELS.others.iter().flat_map(|model| query.in_part(model)));
+        matches.extend(GPU_MODELS.others.iter().flat_map(|model| query.partial_matches(model)));
     }
-    let standing = matches.iter().filter(|it| !matches.iter().any(|other| other.outranks(it)));
-    let standing = standing.filter(|it| query.allows(it.model.capability));
-    let standing = standing.sorted_by_key(|it| {
-        (key(&words(&it.name)).len(), it.model.pci.is_empty(), it.model.name.len())
-    });
+    let ranked = matches
+        .iter()
+        .filter(|it| !matches.iter().any(|other| other.outranks(it)))
+        .filter(|it| query.allows(it.model.capability))
+        .sorted_by_key(|it| {
+            (key(&words(&it.name)).len(), it.model.pci.is_empty(), it.model.name.len())
+        });
     let mut candidates = BTreeMap::new();
-    for Match { model, .. } in standing.as_slice() {
+    for GpuMatch { model, .. } in ranked.as_slice() {
         candidates.entry(model.capability).or_insert(model.name.as_str());
         candidates.extend(model.also_fermi.then_some((FERMI, model.name.as_str())));
     }
-    match standing.as_slice().first() {
-        None => Err(Unresolved::Unknown),
+    match ranked.as_slice().first() {
+        None => Err(GpuNameError::Unknown),
         Some(&best) if candidates.len() == 1 => Ok(best.clone()),
-        Some(_) => Err(Unresolved::Ambiguous(candidates)),
+        Some(_) => Err(GpuNameError::Ambiguous(candidates)),
     }
 }
 
-impl Match {
+impl GpuMatch {
     fn outranks(&self, other: &Self) -> bool {
         let (own, others) = (&self.span, &other.span);
         if own == others {
-            // An RTX 3050 is that card, and not short for the later RTX 3050 A.
+            // `RTX 3050` means that card, and is not short for the later RTX 3050 A.
             return self.is_whole && !other.is_whole && self.name == other.name;
         }
-        // The last words tell most: `Quadro RTX A6000` is no Quadro RTX.
+        // Later words are more specific: `Quadro RTX A6000` is not a Quadro RTX.
         own.start < others.end
             && (own.end > others.end || own.end == others.end && own.start < others.start)
     }
@@ -79,7 +81,7 @@ impl Match {
 
 struct Query {
     words: Vec<String>,
-    /// The key of each run of words.
+    /// The search key and the range of each run of consecutive words.
     runs: Vec<(String, Range<usize>)>,
     key: String,
 }
@@ -95,17 +97,17 @@ impl Query {
         }
     }
 
-    fn spans_of(&self, words: &[&str]) -> impl Iterator<Item = Range<usize>> + use<'_> {
+    fn find_spans(&self, words: &[&str]) -> impl Iterator<Item = Range<usize>> + use<'_> {
         let wanted = key(words);
         self.runs.iter().filter(move |(key, _)| *key == wanted).map(|(_, span)| span.clone())
     }
 
-    fn in_full(&self, model: &'static GpuModel) -> impl Iterator<Item = Match> {
-        let spans = self.spans_of(&words(&model.name));
-        spans.map(move |span| Match { name: model.name.clone(), model, span, is_whole: true })
+    fn full_matches(&self, model: &'static GpuModel) -> impl Iterator<Item = GpuMatch> {
+        let spans = self.find_spans(&words(&model.name));
+        spans.map(move |span| GpuMatch { name: model.name.clone(), model, span, is_whole: true })
     }
 
-    fn in_part(&self, model: &'static GpuModel) -> Vec<Match> {
+    fn partial_matches(&self, model: &'static GpuModel) -> Vec<GpuMatch> {
         let own = words(&model.name);
         let is_number = |word: &&str| *word == "TITAN" || word.contains(char::is_numeric);
         let number = own.iter().position(is_number);
@@ -117,25 +119,25 @@ impl Query {
             let run = &own[start..end];
             // People leave out PRO, so `RTX 4500` may be the Ada or the Blackwell.
             let without_pro = run.iter().copied().filter(|word| *word != "PRO").collect_vec();
-            let spans = self.spans_of(run).chain(self.spans_of(&without_pro)).unique();
-            // Digits alone say little: `4090` is a card, but `Radeon 780M` is no GTX 780M.
+            let spans = self.find_spans(run).chain(self.find_spans(&without_pro)).unique();
+            // Digits alone are weak evidence: `4090` is a card, but `Radeon 780M` is not GTX 780M.
             let is_bare = without_pro[0].starts_with(char::is_numeric);
             for span in spans.filter(|span| !is_bare || self.starts_with_brand(model, span.start)) {
                 let is_whole = end == own.len();
                 let name = if is_whole { model.name.clone() } else { own[..end].join(" ") };
-                matches.push(Match { name: without_brand(&name).into(), model, span, is_whole });
+                matches.push(GpuMatch { name: without_brand(&name).into(), model, span, is_whole });
             }
         }
         matches
     }
 
-    /// Whether the first `count` words are only this model's brand.
+    /// Returns whether the first `count` words of the query are all brand names of `model`.
     fn starts_with_brand(&self, model: &GpuModel, count: usize) -> bool {
         let is_geforce = model.name.starts_with("GeForce");
         self.words[..count].iter().all(|word| word == "nvidia" || word == "geforce" && is_geforce)
     }
 
-    /// A generation is never passed over: whatever `RTX A6000 Ada` means, it is not the Ampere.
+    /// Returns whether `capability` is of any generation named: `RTX A6000 Ada` is not Ampere.
     fn allows(&self, capability: Capability) -> bool {
         self.words.iter().all(|word| match word.as_str() {
             "ada" => capability == ADA,
@@ -145,14 +147,14 @@ impl Query {
     }
 }
 
-/// `GeForce` stays where nothing else shows that the card is one.
+/// Removes the brand from a name, but keeps `GeForce` if the rest does not imply that brand.
 fn without_brand(name: &str) -> &str {
     let is_plain = |rest: &&str| rest.starts_with("GTX ") || is_geforce_rtx(rest);
     let short = name.strip_prefix("GeForce ").filter(is_plain);
     short.or_else(|| name.strip_prefix("Tesla ")).unwrap_or(name)
 }
 
-/// RTX 4090 is one, and RTX 4000, 4500 and 5880 are not.
+/// Returns whether `name` has a GeForce RTX number, such as 4090 but not 4000, 4500 or 5880.
 pub(super) fn is_geforce_rtx(name: &str) -> bool {
     words(name).iter().any(|word| matches!(word.as_bytes(), [b'2'..=b'9', b'0', b'5'..=b'9', b'0']))
 }
@@ -162,7 +164,7 @@ pub(super) fn words(name: &str) -> Vec<&str> {
     words.take(16).collect()
 }
 
-/// Spaces do not count, except between digits: `9.80` is no GTX 980.
+/// Builds a lower-case search key. Spaces are kept only between digits, so `9.80` is not `980`.
 fn key(words: &[&str]) -> String {
     let mut key = String::new();
     for word in words {
@@ -182,13 +184,13 @@ mod tests {
     fn capabilities(text: &str) -> Vec<u32> {
         match resolve(text) {
             Ok(found) => vec![found.model.capability.sm()],
-            Err(Unresolved::Ambiguous(models)) => models.keys().map(|it| it.sm()).collect(),
-            Err(Unresolved::Unknown) => Vec::new(),
+            Err(GpuNameError::Ambiguous(models)) => models.keys().map(|it| it.sm()).collect(),
+            Err(GpuNameError::Unknown) => Vec::new(),
         }
     }
 
     #[test]
-    fn a_name_is_read_as_typed_or_printed() {
+    fn resolves_typed_and_printed_names() {
         let rows = [
             ("h100", "H100", 90),
             ("h20", "H20", 90),
@@ -220,7 +222,7 @@ mod tests {
     }
 
     #[test]
-    fn names_that_mislead_are_told_apart() {
+    fn distinguishes_similar_names() {
         let rows: &[(&str, &[u32])] = &[
             ("Quadro RTX 6000", &[75]),
             ("Quadro RTX A6000", &[86]),
@@ -249,24 +251,24 @@ mod tests {
     }
 
     #[test]
-    fn what_only_looks_like_a_model_is_unknown() {
+    fn rejects_lookalike_names() {
         let others = ["h1000", "Radeon 780M", "Quadro 4000", "GeForce 510", "RTX A6000 Ada"];
         for text in others.into_iter().chain(["NVIDIA Graphics Device", "RTX", "9.80", ""]) {
-            assert_eq!(resolve(text).err(), Some(Unresolved::Unknown), "{text}");
+            assert_eq!(resolve(text).err(), Some(GpuNameError::Unknown), "{text}");
         }
     }
 
     #[test]
-    fn no_capability_is_taken_for_a_model() {
+    fn rejects_capabilities_as_model_names() {
         for Capability { major, minor } in GPUS.generations.iter().map(|it| it.capability) {
             for text in ["", "a", "f"].map(|suffix| format!("{major}{minor}{suffix}")) {
-                assert_eq!(resolve(&text).err(), Some(Unresolved::Unknown), "{text}");
+                assert_eq!(resolve(&text).err(), Some(GpuNameError::Unknown), "{text}");
             }
         }
     }
 
     #[test]
-    fn a_product_is_found_by_its_name() {
+    fn resolves_every_product_name() {
         let placeholders = ["Graphics Device", "GeForce GPU"];
         for model in GPU_MODELS.products.iter().filter(|it| !placeholders.contains(&&*it.name)) {
             let namesakes = GPU_MODELS.products.iter().filter(|it| it.name == model.name);

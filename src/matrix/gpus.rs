@@ -12,12 +12,12 @@ pub fn by_pci_id(device: u16) -> Option<&'static GpuModel> {
     GPU_MODELS.products.iter().chain(&GPU_MODELS.others).find(|model| model.pci.contains(&device))
 }
 
-/// A model that `name` may mean, provided that all such have one capability.
+/// Returns a model that matches `name`, provided that all matching models have one capability.
 pub fn by_name(name: &str) -> Option<&'static GpuModel> {
     gpu_names::resolve(name).ok().map(|found| found.model)
 }
 
-/// Whether this names a GeForce or a Titan, on which NVIDIA allows no forward compatibility.
+/// Returns whether `name` is a GeForce or a Titan, which do not support forward compatibility.
 pub fn is_consumer(name: &str) -> bool {
     let is_brand =
         |word| ["geforce", "gtx", "titan"].iter().any(|it| it.eq_ignore_ascii_case(word));
@@ -35,7 +35,7 @@ mod tests {
     }
 
     #[test]
-    fn a_card_of_any_generation_is_known_by_its_pci_id() {
+    fn finds_every_generation_by_pci_id() {
         let rows = [
             (0x102d, "Tesla K80", 37),
             (0x13bd, "Tesla M10", 50),
@@ -62,7 +62,7 @@ mod tests {
     }
 
     #[test]
-    fn a_shortened_name_keeps_its_brand() {
+    fn shortened_names_keep_consumer_brand() {
         for GpuModel { name, .. } in &GPU_MODELS.products {
             let short = gpu_names::resolve(name).map_or_else(|_| name.clone(), |found| found.name);
             let expected = name.contains("GeForce") || name.contains("TITAN");

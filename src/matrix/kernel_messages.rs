@@ -1,11 +1,11 @@
-//! The lines that the driver writes to the kernel's log.
+//! Recognises the messages that the NVIDIA driver writes to the kernel log.
 
 use super::{KERNEL_MESSAGES, KernelMessage, KnownXid, Recovery};
 
 /// An error that a GPU reported: `NVRM: Xid (PCI:0000:01:00): 79, pid=7, name=python, TEXT`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Xid<'a> {
-    /// Without the function that ends the GPU's address elsewhere.
+    /// The GPU's PCI address without the function number, such as `0000:01:00`.
     pub slot: &'a str,
     pub number: u32,
     pub line: &'a str,
@@ -15,13 +15,13 @@ pub fn all() -> impl Iterator<Item = &'static KernelMessage> {
     KERNEL_MESSAGES.messages.iter().chain(&KERNEL_MESSAGES.signatures)
 }
 
-/// One of the driver's own messages, other than an Xid.
+/// Returns the known driver message in `line`, unless the line is an Xid error.
 pub fn recognise(line: &str) -> Option<&'static KernelMessage> {
     let mut known = KERNEL_MESSAGES.messages.iter();
     known.find(|message| line.contains(&message.text)).filter(|_| Xid::parse(line).is_none())
 }
 
-pub fn refuses_signature(line: &str) -> bool {
+pub fn is_signature_error(line: &str) -> bool {
     KERNEL_MESSAGES.signatures.iter().any(|message| line.contains(&message.text))
 }
 
@@ -31,15 +31,15 @@ pub fn xid(number: u32) -> Option<&'static KnownXid> {
 
 impl<'a> Xid<'a> {
     pub fn parse(line: &'a str) -> Option<Self> {
-        let (place, rest) = line.split_once("NVRM: Xid (")?.1.split_once("): ")?;
-        let slot = place.trim_start_matches("PCI:").split(' ').next()?;
+        let (address, rest) = line.split_once("NVRM: Xid (")?.1.split_once("): ")?;
+        let slot = address.trim_start_matches("PCI:").split(' ').next()?;
         Some(Self { slot, number: rest.split(',').next()?.trim().parse().ok()?, line })
     }
 
-    /// `None` for a number that is not in the table.
+    /// Returns the recovery action, or `None` if neither the line nor the table gives one.
     pub fn recovery(self) -> Option<Recovery> {
-        match self.line.split_once("recovery action changed").and_then(|it| it.1.split_once(" to "))
-        {
+        let change = self.line.split_once("recovery action changed").map_or("", |(_, rest)| rest);
+        match change.split_once(" to ") {
             Some((_, action)) if action.contains("Reboot") => Some(Recovery::Reboot),
             Some((_, action)) if action.contains("None") => Some(Recovery::None),
             _ => Some(xid(self.number)?.recovery),
@@ -63,7 +63,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_form_of_an_xid_is_read() {
+    fn parses_each_xid_format() {
         let rows = [
             ("NVRM: Xid (PCI:0000:3b:00): 79, pid=0, name=x, GPU has fallen", 79, Recovery::Reboot),
             (
@@ -80,16 +80,14 @@ mod tests {
         ];
         for (line, number, recovery) in rows {
             let xid = Xid::parse(line).unwrap();
-            assert_eq!(
-                (xid.slot, xid.number, xid.recovery()),
-                ("0000:3b:00", number, Some(recovery))
-            );
+            assert_eq!((xid.slot, xid.number), ("0000:3b:00", number));
+            assert_eq!(xid.recovery(), Some(recovery));
         }
         assert_eq!(Xid::parse("nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 12028, Non-fatal"), None);
     }
 
     #[test]
-    fn every_key_of_the_table_is_a_number() {
+    fn xid_keys_are_numbers() {
         assert!(KERNEL_MESSAGES.xids.keys().all(|key| key.parse::<u32>().is_ok()));
     }
 }

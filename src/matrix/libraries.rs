@@ -1,4 +1,4 @@
-//! Who ships a library, and whose a symbol is.
+//! Looks up which package provides a library, and which library defines a symbol.
 
 use std::sync::LazyLock;
 
@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use super::{CudaLibrary, LIBRARIES, SystemLibrary};
 use crate::source::paths::{library_stem, library_version};
 
-/// Whether the driver supplies this library, so that no package or image should.
+/// Returns whether the driver provides this library, in which case no package or image should.
 pub fn is_driver_library(name: &str) -> bool {
     let stem = library_stem(name);
     LIBRARIES.driver.stems.iter().any(|known| known == stem)
@@ -25,23 +25,20 @@ pub fn cuda_library(name: &str) -> Option<&'static CudaLibrary> {
 
 pub fn cuda_library_of_symbol(symbol: &str) -> Option<&'static CudaLibrary> {
     let longest_prefix = |library: &CudaLibrary| {
-        let fitting = library.symbol_prefixes.iter().filter(|prefix| has_prefix(symbol, prefix));
-        fitting.map(String::len).max()
+        let matching = library.symbol_prefixes.iter().filter(|prefix| has_prefix(symbol, prefix));
+        matching.map(String::len).max()
     };
-    LIBRARIES
-        .cuda
-        .iter()
-        .filter(|it| longest_prefix(it).is_some())
-        .max_by_key(|it| longest_prefix(it))
+    let candidates = LIBRARIES.cuda.iter().filter(|it| longest_prefix(it).is_some());
+    candidates.max_by_key(|it| longest_prefix(it))
 }
 
-/// The CUDA major that a library's name shows, such as 12 for `libcufft.so.11`.
+/// Returns the CUDA major version that a SONAME implies, such as 12 for `libcufft.so.11`.
 pub fn cuda_major(name: &str) -> Option<u32> {
     let soname_version = library_version(name)?.split('.').next()?;
     cuda_library(name)?.cuda_by_soname.get(soname_version).copied()
 }
 
-/// The CUDA major of a wheel whose files have the same paths under every major.
+/// Returns the CUDA major version of a wheel whose file paths are the same in every major version.
 pub fn shared_wheel_major(package: &str) -> Option<u32> {
     let (wheel, major) = package.rsplit_once("-cu")?;
     LIBRARIES.cuda.iter().find(|it| it.keeps_suffix && it.wheel == wheel).and(major.parse().ok())
@@ -51,9 +48,9 @@ pub fn system_library(name: &str) -> Option<&'static SystemLibrary> {
     LIBRARIES.system.iter().find(|library| super::matches(&library.name, name))
 }
 
-/// Whether every system with glibc and a C++ runtime has this library.
+/// Returns whether every system with glibc and a C++ runtime has this library.
 pub fn is_runtime_library(name: &str) -> bool {
-    const STEMS: [&str; 11] = [
+    const GLIBC: [&str; 9] = [
         "libc",
         "libm",
         "libdl",
@@ -63,20 +60,21 @@ pub fn is_runtime_library(name: &str) -> bool {
         "libresolv",
         "libanl",
         "libmvec",
-        "libgcc_s",
-        "libstdc++",
     ];
-    STEMS.contains(&library_stem(name)) || name.starts_with("ld-linux")
+    let stem = library_stem(name);
+    GLIBC.contains(&stem)
+        || matches!(stem, "libgcc_s" | "libstdc++")
+        || name.starts_with("ld-linux")
 }
 
-/// Whether glibc or libgcc exports it.
+/// Returns whether glibc or libgcc exports `symbol`.
 pub fn is_c_runtime_symbol(symbol: &str) -> bool {
     static NAMES: LazyLock<FxHashSet<&str>> =
         LazyLock::new(|| include_str!("../../matrix/c-runtime.txt").lines().collect());
     NAMES.contains(symbol)
 }
 
-/// The prefix must end where a word of the name does: `cu` fits `cuInit`, and not `cudaFree`.
+/// Matches a prefix that ends at a word boundary: `cu` matches `cuInit`, but not `cudaFree`.
 fn has_prefix(symbol: &str, prefix: &str) -> bool {
     let rest = symbol.trim_start_matches('_').strip_prefix(prefix);
     rest.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_uppercase() || c == '_'))
@@ -90,7 +88,7 @@ impl CudaLibrary {
         }
     }
 
-    /// Where its wheel puts it, under `site-packages`.
+    /// Returns the folder under `site-packages` into which the wheel installs this library.
     pub fn wheel_folder(&self, cuda_major: u32) -> String {
         match cuda_major {
             13.. if !self.keeps_suffix => format!("nvidia/cu{cuda_major}/lib"),

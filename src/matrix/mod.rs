@@ -1,4 +1,4 @@
-//! Typed access to the knowledge in `matrix/`. Each table is parsed when it is first used.
+//! Typed access to the built-in tables in `matrix/`. Each table is parsed when it is first used.
 
 mod codes;
 pub mod gpu_names;
@@ -29,12 +29,12 @@ static GPUS: LazyLock<Gpus> = embedded!("gpus");
 static GPU_MODELS: LazyLock<GpuModels> = embedded!("gpu-models");
 static RESULT_CODES: LazyLock<ResultCodes> = embedded!("result-codes");
 static KERNEL_MESSAGES: LazyLock<KernelMessages> = embedded!("kernel-messages");
-/// By id.
+/// The known errors, keyed by ID.
 pub static KNOWN_ERRORS: LazyLock<BTreeMap<String, KnownError>> = embedded!("errors");
 pub static LIBRARIES: LazyLock<Libraries> = embedded!("libraries");
 pub static PACKAGES: LazyLock<Packages> = embedded!("packages");
 
-/// Whether `text` matches a pattern from a table, in which `*` stands for anything.
+/// Returns whether `text` matches a glob pattern from a table.
 pub fn matches(pattern: &str, text: &str) -> bool {
     glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(text))
 }

@@ -1,4 +1,4 @@
-//! What CUDA's and NVML's result codes mean.
+//! Looks up the result codes of CUDA and NVML.
 
 use super::{RESULT_CODES, ResultCode};
 
@@ -18,7 +18,7 @@ pub fn nvml(code: i32) -> Option<&'static ResultCode> {
     all_nvml().iter().find(|known| known.code == code)
 }
 
-/// Such as `999 (CUDA_ERROR_UNKNOWN)`.
+/// Formats a code with its name, such as `999 (CUDA_ERROR_UNKNOWN)`.
 pub fn cuda_label(code: i32) -> String {
     label(code, cuda(code))
 }

@@ -1,4 +1,4 @@
-//! Which libraries and symbols are torch's.
+//! Recognises torch's libraries and symbols by name.
 
 use super::elf::demangle;
 
@@ -16,23 +16,19 @@ pub fn is_cuda_library(name: &str) -> bool {
     CUDA_LIBRARIES.contains(&name)
 }
 
-/// Whether one of torch's symbols belongs to its stable ABI, which has only C functions.
+/// Returns whether a torch symbol belongs to the stable ABI, which has only C functions.
 pub fn is_stable(symbol: &str) -> bool {
     !symbol.starts_with("_Z")
 }
 
-/// Whether a symbol is one of torch's own. libtorch also exports strays from the C++ runtime,
-/// which say nothing about the release that a binary needs.
-pub fn owns(symbol: &[u8]) -> bool {
+/// Returns whether a symbol is part of torch's API. libtorch also exports symbols of the C++
+/// runtime, which say nothing about the release that a binary needs.
+pub fn is_symbol(symbol: &[u8]) -> bool {
     let has_c_prefix =
         |name: &[u8]| C_PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
-    let mentions_torch = || {
-        [&b"N2at"[..], b"N3c10", b"N5torch"]
-            .iter()
-            .any(|mark| memchr::memmem::find(symbol, mark).is_some())
-    };
+    let contains = |namespace: &str| memchr::memmem::find(symbol, namespace.as_bytes()).is_some();
     match demangle::root_name(symbol) {
-        b"pybind11" => mentions_torch(),
+        b"pybind11" => ["N2at", "N3c10", "N5torch"].into_iter().any(contains),
         root => NAMESPACES.contains(&root) || root.starts_with(b"THP") || has_c_prefix(symbol),
     }
 }
@@ -42,16 +38,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_tensor_parameter_does_not_make_a_function_torchs() {
-        let own = [
+    fn recognises_torch_symbols_by_name_not_parameters() {
+        let torch_symbols = [
             "_ZN3c104cuda3fooEi",
             "_ZTVN5torch8autograd4NodeE",
             "aoti_torch_get_dim",
             "_Z16THPVariable_WrapRKN2at10TensorBaseE",
         ];
-        assert!(own.iter().all(|symbol| owns(symbol.as_bytes())));
+        assert!(torch_symbols.iter().all(|symbol| is_symbol(symbol.as_bytes())));
         let others =
             ["_ZN5flash3fwdERN2at6TensorE", "_ZNSt6vectorIN2at6TensorEE5clearEv", "cudaFree"];
-        assert!(!others.iter().any(|symbol| owns(symbol.as_bytes())));
+        assert!(!others.iter().any(|symbol| is_symbol(symbol.as_bytes())));
     }
 }

@@ -1,4 +1,4 @@
-//! How the loader gets the tables of a shared object.
+//! The interface through which the loader reads shared objects.
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
@@ -8,8 +8,7 @@ use std::sync::Arc;
 use super::elf::{ElfError, Object};
 use crate::source::{FileId, System};
 
-/// Gives the ELF tables of one system's files. A file may be on disk, or known only from the summary
-/// of a wheel.
+/// Provides the ELF tables of one system's files, either from disk or from a wheel's summary.
 pub trait ObjectReader: Debug + Sync {
     fn system(&self) -> &System;
 

@@ -1,4 +1,4 @@
-//! What an installer is asked to install.
+//! The packages and options of one install command.
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -20,10 +20,10 @@ pub struct Install {
     pub reinstall: bool,
     /// Compiles them against what is installed.
     pub from_source: bool,
-    /// Installs no package that is not named.
+    /// Whether to skip dependencies (`--no-deps`).
     #[serde(skip)]
     pub no_deps: bool,
-    /// The URLs in which some of `packages` end, with the secrets that those leave out.
+    /// The direct URLs in `packages`, with the credentials that `packages` omits.
     #[serde(skip)]
     pub urls: Vec<SafeUrl>,
 }

@@ -1,4 +1,4 @@
-//! A program with its arguments, which can be shown or run.
+//! A command line that can be displayed or run.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -6,11 +6,11 @@ use std::process::Command;
 
 use itertools::Itertools;
 
-use crate::packaging::summaries::Place;
+use super::summaries::UrlOrPath;
 use crate::safe_url::SafeUrl;
 use crate::text::quote;
 
-/// It is displayed as a line for a shell, without the secrets in its URLs. It is run with them.
+/// A command line. `Display` formats it for a shell, without the credentials in its URLs.
 #[derive(Debug, Clone)]
 pub struct Invocation {
     variables: Vec<(&'static str, OsString)>,
@@ -21,7 +21,7 @@ pub struct Invocation {
 #[derive(Debug, Clone)]
 enum Argument {
     Text(OsString),
-    /// A URL, after text such as `NAME @ `.
+    /// A prefix such as `NAME @ `, followed by a URL.
     Url(String, SafeUrl),
 }
 
@@ -30,18 +30,18 @@ impl Invocation {
         Self { variables: Vec::new(), program: program.into(), arguments: Vec::new() }
     }
 
-    pub fn variable(mut self, name: &'static str, value: Option<impl Into<OsString>>) -> Self {
+    pub fn env(mut self, name: &'static str, value: Option<impl Into<OsString>>) -> Self {
         self.variables.extend(value.map(|value| (name, value.into())));
         self
     }
 
-    pub fn args(mut self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        self.arguments.extend(words.into_iter().map(|word| Argument::Text(word.as_ref().into())));
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.arguments.extend(args.into_iter().map(|arg| Argument::Text(arg.as_ref().into())));
         self
     }
 
-    pub fn args_if(self, condition: bool, words: &[&str]) -> Self {
-        if condition { self.args(words) } else { self }
+    pub fn args_if(self, condition: bool, args: &[&str]) -> Self {
+        if condition { self.args(args) } else { self }
     }
 
     /// Adds `flag` once for each value.
@@ -49,47 +49,43 @@ impl Invocation {
         values.into_iter().fold(self, |this, value| this.args([flag.as_ref(), value.as_ref()]))
     }
 
-    /// Adds `flag` with a value that is `prefix` and then `place`.
-    pub fn place(self, flag: &str, prefix: &str, place: &Place) -> Self {
+    /// Adds `flag`, with `prefix` followed by `location` as its value.
+    pub fn location_option(self, flag: &str, prefix: &str, location: &UrlOrPath) -> Self {
         let mut this = self.args([flag]);
-        this.arguments.push(match place {
-            Place::File(path) => {
+        this.arguments.push(match location {
+            UrlOrPath::File(path) => {
                 Argument::Text([prefix.as_ref(), path.as_os_str()].join("".as_ref()))
             }
-            Place::Url(url) => Argument::Url(prefix.to_owned(), url.clone()),
+            UrlOrPath::Url(url) => Argument::Url(prefix.to_owned(), url.clone()),
         });
         this
     }
 
-    /// Adds names or requirements, which must not be taken for options. One that ends in one of
-    /// `urls` is run with that URL's secrets.
-    pub fn operands(self, lines: &[String], urls: &[SafeUrl]) -> Self {
-        let mut this = self.args_if(lines.iter().any(|line| line.starts_with('-')), &["--"]);
-        this.arguments.extend(lines.iter().map(|line| match split_url(line, urls) {
+    /// Adds names or requirements, after `--` if any looks like an option. A requirement that ends
+    /// in one of `urls` is run with that URL's credentials.
+    pub fn positional_args(self, requirements: &[String], urls: &[SafeUrl]) -> Self {
+        let mut this = self.args_if(requirements.iter().any(|line| line.starts_with('-')), &["--"]);
+        this.arguments.extend(requirements.iter().map(|line| match split_url(line, urls) {
             Some((prefix, url)) => Argument::Url(prefix.to_owned(), url.clone()),
             None => Argument::Text(line.into()),
         }));
         this
     }
 
-    /// The variable `UV` names the program for `uv`.
+    /// Builds the `Command`, with credentials. The variable `UV` overrides the path of `uv`.
     pub fn to_command(&self) -> Command {
-        let named = std::env::var_os("UV").filter(|_| self.program == "uv");
-        let mut command = Command::new(named.as_ref().unwrap_or(&self.program));
-        for argument in &self.arguments {
-            match argument {
-                Argument::Text(text) => command.arg(text),
-                Argument::Url(prefix, url) => {
-                    command.arg(format!("{prefix}{}", url.with_secrets()))
-                }
-            };
-        }
+        let uv_path = std::env::var_os("UV").filter(|_| self.program == "uv");
+        let mut command = Command::new(uv_path.as_ref().unwrap_or(&self.program));
+        command.args(self.arguments.iter().map(|argument| match argument {
+            Argument::Text(text) => text.clone(),
+            Argument::Url(prefix, url) => format!("{prefix}{}", url.unredacted()).into(),
+        }));
         command.envs(self.variables.iter().cloned());
         command
     }
 }
 
-/// The one of `urls` in which a requirement ends, after what comes before it.
+/// Splits a requirement that ends in one of `urls` into the text before the URL, and that URL.
 pub(super) fn split_url<'a>(line: &'a str, urls: &'a [SafeUrl]) -> Option<(&'a str, &'a SafeUrl)> {
     urls.iter().find_map(|url| Some((line.strip_suffix(&url.to_string())?, url)))
 }

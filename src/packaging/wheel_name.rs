@@ -1,29 +1,30 @@
-//! What a wheel's file name says of where it fits, and which of several an installer prefers.
+//! Parses a wheel's file name, and ranks the wheels for a target as installers do.
 
 use itertools::{Itertools, iproduct};
 
-use super::target::{InstallTarget, manylinux_glibc};
+use super::InstallTarget;
+use super::target::manylinux_glibc;
 use crate::version::Version;
 
-/// `NAME-VERSION[-BUILD]-PYTHONS-ABIS-PLATFORMS.whl`.
+/// The tags in `NAME-VERSION[-BUILD]-PYTHONS-ABIS-PLATFORMS.whl`.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct WheelName<'a> {
+pub struct WheelName<'a> {
     pub build: &'a str,
     pythons: &'a str,
     abis: &'a str,
     platforms: &'a str,
 }
 
-/// The greater is preferred. The fields are in the order in which pip and uv weigh them.
+/// A wheel's rank, where greater is better. The fields are in the order that pip and uv compare.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Preference {
-    is_for_one_platform: bool,
+pub struct Preference {
+    is_platform_specific: bool,
     interface: Interface,
     glibc: Option<Version>,
     build: (u64, String),
 }
 
-/// With the minor version of Python that it is for, at least.
+/// The Python interface that a wheel targets, with the minimum minor version of Python.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Interface {
     AnyPython(u32),
@@ -42,22 +43,22 @@ impl<'a> WheelName<'a> {
         Some(Self { build, pythons, abis, platforms })
     }
 
-    /// `None` if it does not fit.
+    /// Returns the wheel's rank, or `None` if the wheel is not compatible with `target`.
     pub fn preference(self, target: &InstallTarget) -> Option<Preference> {
         let pairs = iproduct!(self.pythons.split('.'), self.abis.split('.'));
         let interface = pairs.filter_map(|(python, abi)| interface(python, abi, target)).max()?;
-        let fitting =
-            self.glibcs(target).filter(|least| target.glibc.is_none() || *least <= target.glibc);
+        let glibcs = self.glibcs(target);
+        let compatible = glibcs.filter(|min| target.glibc.is_none() || *min <= target.glibc);
         let is_for_any = self.platforms.split('.').contains(&"any");
-        let glibc = fitting.max().or(is_for_any.then_some(None))?;
+        let glibc = compatible.max().or(is_for_any.then_some(None))?;
         let letters = self.build.trim_start_matches(|c: char| c.is_ascii_digit());
         let number = self.build[..self.build.len() - letters.len()].parse().unwrap_or(0);
         let build = (number, letters.to_owned());
-        Some(Preference { is_for_one_platform: !is_for_any, interface, glibc, build })
+        Some(Preference { is_platform_specific: !is_for_any, interface, glibc, build })
     }
 
-    /// Below it, an installer refuses the wheel.
-    pub fn least_glibc(self, target: &InstallTarget) -> Option<Version> {
+    /// Returns the oldest glibc on which an installer accepts the wheel.
+    pub fn min_glibc(self, target: &InstallTarget) -> Option<Version> {
         self.glibcs(target).min()?
     }
 
@@ -65,12 +66,10 @@ impl<'a> WheelName<'a> {
         [self.pythons, self.abis, self.platforms].join("-")
     }
 
-    /// For each of its tags for the target's processor. A plain `linux` names none.
+    /// Returns the glibc of each platform tag for the target's architecture, or `None` for `linux`.
     fn glibcs(self, target: &InstallTarget) -> impl Iterator<Item = Option<Version>> {
-        let systems = self
-            .platforms
-            .split('.')
-            .filter_map(|tag| tag.strip_suffix(target.machine.name())?.strip_suffix('_'));
+        let tags = self.platforms.split('.');
+        let systems = tags.filter_map(|it| it.strip_suffix(target.arch.uname())?.strip_suffix('_'));
         systems.filter_map(|system| {
             if system == "linux" { Some(None) } else { manylinux_glibc(system).map(Some) }
         })
@@ -78,17 +77,19 @@ impl<'a> WheelName<'a> {
 }
 
 fn interface(python: &str, abi: &str, target: &InstallTarget) -> Option<Interface> {
-    let (own, is_free_threaded) = (target.python.version.minor(), target.python.is_free_threaded);
+    let target_minor = target.python.version.minor();
     let (kind, minor) = python.split_at_checked(3)?;
     let minor =
-        if minor.is_empty() { 0 } else { minor.parse().ok().filter(|minor| *minor <= own)? };
-    let suffix = if is_free_threaded { "t" } else { "" };
+        if minor.is_empty() { 0 } else { minor.parse().ok().filter(|it| *it <= target_minor)? };
+    let suffix = if target.python.is_free_threaded { "t" } else { "" };
     match (kind, abi.strip_suffix(suffix)) {
-        ("cp3", Some(abi)) if minor == own && abi.trim_end_matches('m') == python => {
+        ("cp3", Some(abi)) if minor == target_minor && abi.trim_end_matches('m') == python => {
             Some(Interface::ThisPython)
         }
         ("cp3", Some("abi3")) => Some(Interface::StableAbi(minor)),
-        ("cp3", _) if abi == "none" && minor == own => Some(Interface::StableAbi(own)),
+        ("cp3", _) if abi == "none" && minor == target_minor => {
+            Some(Interface::StableAbi(target_minor))
+        }
         ("py3", _) if abi == "none" => Some(Interface::AnyPython(minor)),
         _ => None,
     }
@@ -97,17 +98,17 @@ fn interface(python: &str, abi: &str, target: &InstallTarget) -> Option<Interfac
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::native::elf::Machine;
+    use crate::native::elf::CpuArch;
 
     fn preference(tags: &str, python: &str) -> Option<Preference> {
         let glibc = Some(Version::new(2, 31));
         let target =
-            InstallTarget { python: python.parse().unwrap(), machine: Machine::X86_64, glibc };
+            InstallTarget { python: python.parse().unwrap(), arch: CpuArch::X86_64, glibc };
         WheelName::parse(&format!("a-1-{tags}.whl")).unwrap().preference(&target)
     }
 
     #[test]
-    fn wheels_are_preferred_as_pip_prefers_them() {
+    fn ranks_wheels_as_pip_does() {
         let worst_first = [
             "py2.py3-none-any",
             "py3-none-manylinux_2_28_x86_64",
@@ -124,8 +125,16 @@ mod tests {
     }
 
     #[test]
-    fn a_wheel_for_anything_else_does_not_fit() {
-        let unfit = [
+    fn a_tag_names_the_processor_as_uname_does() {
+        let python = "3.11".parse().unwrap();
+        let target = InstallTarget { python, arch: CpuArch::PPC64, glibc: None };
+        let wheel = WheelName::parse("a-1-py3-none-manylinux2014_ppc64le.whl").unwrap();
+        assert!(wheel.preference(&target).is_some());
+    }
+
+    #[test]
+    fn rejects_incompatible_wheels() {
+        let incompatible = [
             "cp310-cp310-manylinux_2_28_x86_64",
             "cp312-abi3-manylinux_2_28_x86_64",
             "cp311-cp311t-manylinux_2_28_x86_64",
@@ -136,7 +145,7 @@ mod tests {
             "py3-none-macosx_10_9_x86_64",
             "py2-none-any",
         ];
-        unfit.iter().for_each(|tags| assert_eq!(preference(tags, "3.11"), None, "{tags}"));
+        incompatible.iter().for_each(|tags| assert_eq!(preference(tags, "3.11"), None, "{tags}"));
         let fits = |tags| preference(tags, "3.13t").is_some();
         assert!(fits("cp313-cp313t-linux_x86_64") && fits("py3-none-any"));
         assert!(!fits("cp313-cp313-linux_x86_64") && !fits("cp39-abi3-linux_x86_64"));

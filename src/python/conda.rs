@@ -1,4 +1,4 @@
-//! `conda-meta`, which alone knows who owns the libraries in a conda prefix's `lib/`.
+//! Reads `conda-meta`, the only record of which package owns each library in a conda prefix.
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
@@ -11,30 +11,30 @@ use crate::python::inspect::Inspector;
 use crate::safe_url::redact;
 use crate::source::{Source, paths};
 
-/// A package that conda installed, which need not be one of Python's.
+/// A package that conda installed. It need not be a Python package.
 #[derive(Debug)]
 pub struct CondaPackage {
     pub name: String,
     pub version: String,
-    /// Such as `cuda129_mkl_py311_h1234567_300`.
+    /// The build string, such as `cuda129_mkl_py311_h1234567_300`.
     pub build: String,
-    /// A name or a URL, without a login.
+    /// The channel's name or URL, without credentials.
     pub channel: Option<String>,
-    /// Its shared objects, and the `METADATA` of the Python packages that it installs.
+    /// The package's shared objects, and the metadata files of any Python packages in it.
     pub files: Vec<PathBuf>,
 }
 
-/// The program that keeps a conda prefix.
+/// The program that manages a conda prefix.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum CondaManager {
     /// conda, mamba or micromamba, which take the same options.
     Program(&'static str),
-    /// pixi, with the project's folder. It would undo what any other did.
+    /// pixi, with the project's folder. pixi would undo changes made by any other manager.
     Pixi(PathBuf),
 }
 
 #[derive(Deserialize)]
-struct Record<'a> {
+struct CondaRecord<'a> {
     name: String,
     version: String,
     #[serde(default)]
@@ -47,29 +47,24 @@ struct Record<'a> {
 }
 
 pub fn read(inspector: &Inspector, prefix: &Path) -> Vec<CondaPackage> {
-    let read_one = |file: &PathBuf| {
-        let bytes = inspector.bytes(file)?;
-        let Record { name, version, build, channel, subdir, files } =
-            inspector.noted(file, serde_json::from_slice(&bytes))?;
+    let read_record = |file: &PathBuf| {
+        let bytes = inspector.read_file(file)?;
+        let CondaRecord { name, version, build, channel, subdir, files } =
+            inspector.ok_or_record(file, serde_json::from_slice(&bytes))?;
         let is_kept = |file: &&Cow<str>| {
             paths::is_shared_object(file.as_bytes())
                 || ["/METADATA", "/PKG-INFO", ".egg-info"].iter().any(|end| file.ends_with(end))
         };
         let files = files.iter().filter(is_kept).map(|file| prefix.join(&**file)).collect();
-        let channel = channel.map(|it| plain_channel(&it, &subdir));
+        let channel = channel.map(|it| clean_channel(&it, &subdir));
         Some(CondaPackage { name, version, build, channel, files })
     };
-    inspector
-        .system
-        .source
-        .glob(prefix, "conda-meta/*.json")
-        .par_iter()
-        .filter_map(read_one)
-        .collect()
+    let records = inspector.system.source.glob(prefix, "conda-meta/*.json");
+    records.par_iter().filter_map(read_record).collect()
 }
 
-/// Some managers record the platform's folder too, and a private channel's URL has `/t/TOKEN`.
-fn plain_channel(channel: &str, subdir: &str) -> String {
+/// Strips credentials, a private channel's `/t/TOKEN`, and the platform that some managers append.
+fn clean_channel(channel: &str, subdir: &str) -> String {
     let channel = redact(channel.trim_end_matches('/'));
     let channel = channel.strip_suffix(&format!("/{subdir}")).unwrap_or(&channel);
     match channel.split_once("/t/") {
@@ -79,15 +74,16 @@ fn plain_channel(channel: &str, subdir: &str) -> String {
 }
 
 impl CondaManager {
-    pub fn of(source: &Source, prefix: &Path) -> Self {
-        if paths::folder_of(prefix).ends_with(".pixi/envs") {
+    pub fn detect(source: &Source, prefix: &Path) -> Self {
+        if paths::parent(prefix).ends_with(".pixi/envs") {
             return Self::Pixi(prefix.ancestors().nth(3).unwrap_or(prefix).to_owned());
         }
         let history = source.read_text(prefix.join("conda-meta/history")).unwrap_or_default();
         let program =
             history.lines().rev().find_map(|line| line.strip_prefix("# cmd: ")?.split(' ').next());
-        let is_it = |name: &&str| program.is_some_and(|path| path.rsplit('/').next() == Some(name));
-        Self::Program(["micromamba", "mamba"].into_iter().find(is_it).unwrap_or("conda"))
+        let was_used =
+            |name: &&str| program.is_some_and(|path| path.rsplit('/').next() == Some(name));
+        Self::Program(["micromamba", "mamba"].into_iter().find(was_used).unwrap_or("conda"))
     }
 }
 
@@ -96,14 +92,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_channel_loses_its_platform_and_its_secrets() {
+    fn strips_platform_and_credentials_from_channel() {
         for recorded in [
             "https://host/ours/linux-64",
             "https://me:pw@host/ours/",
             "https://host/t/abc/ours/linux-64/",
         ] {
-            assert_eq!(plain_channel(recorded, "linux-64"), "https://host/ours");
+            assert_eq!(clean_channel(recorded, "linux-64"), "https://host/ours");
         }
-        assert_eq!(plain_channel("conda-forge", "noarch"), "conda-forge");
+        assert_eq!(clean_channel("conda-forge", "noarch"), "conda-forge");
     }
 }

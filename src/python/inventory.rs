@@ -1,4 +1,4 @@
-//! What a snapshot records of an environment.
+//! The record of an environment that a snapshot stores.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ pub struct Inventory {
     pub python: Option<Version>,
     /// Each package's version, by its normalised name.
     pub packages: BTreeMap<String, String>,
-    /// The CUDA libraries, and those from outside the packages, by the name that is asked for.
+    /// The CUDA libraries and the libraries that no package owns, keyed by the requested name.
     pub libraries: BTreeMap<String, ResolvedLibrary>,
 }
 

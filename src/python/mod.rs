@@ -1,8 +1,7 @@
-//! Python environments, read from their files. No interpreter is run.
+//! Python environments, read from their files without running an interpreter.
 
 pub mod conda;
 pub mod cuda_wheels;
-pub mod declared;
 mod environment;
 pub mod inspect;
 pub mod inventory;
@@ -10,6 +9,7 @@ mod locate;
 pub mod native;
 mod packages;
 mod project;
+pub mod pyproject;
 pub mod requirements;
 mod sibling_groups;
 mod sites;
@@ -18,7 +18,7 @@ pub mod variants;
 
 pub use self::conda::{CondaManager, CondaPackage};
 pub use self::environment::Environment;
-pub use self::locate::{Installation, every_installation, is_python_name};
+pub use self::locate::{PythonInstall, find_installations, is_python_name};
 pub use self::native::NativeFile;
 pub use self::packages::Packages;
 pub use self::sibling_groups::SiblingGroups;

@@ -1,4 +1,4 @@
-//! The packages of an environment: which copy of each an import finds, and who claims a file.
+//! The packages of an environment: which copy of each is imported, and which packages list a file.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -8,31 +8,28 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::sites::Root;
-use crate::python::inspect::{Inspector, Package, Recorded, recorded_files};
+use super::sites::ImportRoot;
+use crate::python::inspect::{Inspector, Package, RecordEntry};
 
-/// Every package on an import path. As a slice, the copies that an import finds, sorted by name.
+/// Every package on an import path. Dereferences to the copies that imports find, sorted by name.
 #[derive(Debug, Default)]
 pub struct Packages {
     active: Vec<Arc<Package>>,
-    /// Further copies, which come later on the path or were left behind by an upgrade.
-    pub hidden: Vec<Package>,
-    /// Those with two sets of metadata in one folder, which its files fit equally well.
-    pub tied: BTreeSet<String>,
+    /// Other copies, which come later on the path or were left behind by an upgrade.
+    pub shadowed: Vec<Package>,
+    /// The packages with two sets of metadata in one folder that match the files equally well.
+    pub ambiguous: BTreeSet<String>,
     claims: FxHashMap<PathBuf, Vec<usize>>,
 }
 
 impl Packages {
-    pub(super) fn read(inspector: &Inspector, roots: &[Root]) -> Self {
+    pub(super) fn read(inspector: &Inspector, roots: &[ImportRoot]) -> Self {
         let source = &inspector.system.source;
         let is_metadata = |path: &PathBuf| {
-            path.extension().is_some_and(|ending| ending == "dist-info" || ending == "egg-info")
+            path.extension().is_some_and(|suffix| suffix == "dist-info" || suffix == "egg-info")
         };
-        let folders = roots
-            .iter()
-            .flat_map(|root| source.children(&root.path))
-            .filter(is_metadata)
-            .collect_vec();
+        let children = roots.iter().flat_map(|root| source.children(&root.path));
+        let folders = children.filter(is_metadata).collect_vec();
         let mut all: Vec<_> =
             folders.par_iter().filter_map(|folder| inspector.package(folder)).collect();
         all.sort_by(|a, b| a.name.cmp(&b.name));
@@ -42,16 +39,17 @@ impl Packages {
             let mut copies = copies.collect_vec();
             let first_site = copies[0].site.clone();
             if copies.len() > 1 {
-                let rank =
-                    |copy: &Package| (copy.site != first_site, files_changed(inspector, copy));
+                let rank = |copy: &Package| {
+                    (copy.site != first_site, count_changed_files(inspector, copy))
+                };
                 let mut ranked = copies.into_iter().map(|copy| (rank(&copy), copy)).collect_vec();
                 ranked.sort_by_key(|(rank, _)| *rank);
-                packages
-                    .tied
-                    .extend((ranked[0].0 == ranked[1].0).then(|| ranked[0].1.name.clone()));
+                if ranked[0].0 == ranked[1].0 {
+                    packages.ambiguous.insert(ranked[0].1.name.clone());
+                }
                 copies = ranked.into_iter().map(|(_, copy)| copy).collect();
             }
-            packages.hidden.extend(copies.drain(1..));
+            packages.shadowed.extend(copies.drain(1..));
             packages.active.extend(copies.into_iter().map(Arc::new));
         }
         for (index, package) in packages.active.iter().enumerate() {
@@ -67,7 +65,7 @@ impl Packages {
         index.ok().map(|index| &self.active[index])
     }
 
-    /// The indices of the packages whose `RECORD` lists this file.
+    /// Returns the indices of the packages whose `RECORD` lists this file.
     pub fn claimants(&self, path: &Path) -> &[usize] {
         self.claims.get(path).map_or(&[], Vec::as_slice)
     }
@@ -81,12 +79,10 @@ impl std::ops::Deref for Packages {
     }
 }
 
-/// How many of its files are not the size that it recorded. Two releases often have native files of
-/// equal sizes, so those of Python count too. Its own metadata is always as recorded.
-fn files_changed(inspector: &Inspector, package: &Package) -> usize {
-    let record = inspector.bytes(&package.metadata.with_file_name("RECORD")).unwrap_or_default();
-    let size =
-        |file: &Recorded| inspector.system.source.metadata(&file.path).map(|found| found.len).ok();
-    let files = recorded_files(&package.site, &record);
+/// Counts the files whose size differs from `RECORD`. All files count, because two releases often
+/// have native files of equal size, and a release's metadata always matches its own `RECORD`.
+fn count_changed_files(inspector: &Inspector, package: &Package) -> usize {
+    let size = |file: &RecordEntry| Some(inspector.system.source.metadata(&file.path).ok()?.len);
+    let files = inspector.recorded_files(package);
     files.iter().filter(|file| file.size.is_some() && size(file) != file.size).count()
 }

@@ -1,4 +1,4 @@
-//! What packages declare that they need (PEP 508), as it applies to one environment.
+//! Parses PEP 508 requirements, and evaluates their markers for one environment.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
@@ -8,14 +8,14 @@ use pep508_rs::{ExtraName, MarkerEnvironment, MarkerEnvironmentBuilder, VersionO
 use rayon::prelude::*;
 
 use super::Packages;
-use crate::native::elf::Machine;
-use crate::python::inspect::{Package, is_outside_name, normalise};
+use crate::native::elf::CpuArch;
+use crate::python::inspect::{Package, is_name_delimiter, normalise};
 use crate::version::Version;
 
-/// Real lines stay under 500 bytes, and the parser recurses on parentheses.
-const LINE_LIMIT: usize = 1024;
+/// The longest line to parse, since the parser recurses on parentheses. Real lines are under 500.
+const MAX_LINE_LEN: usize = 1024;
 
-/// One `Requires-Dist` line that applies.
+/// A parsed `Requires-Dist` line, without its marker.
 #[derive(Debug, Clone)]
 pub struct Requirement {
     pub name: String,
@@ -28,14 +28,14 @@ pub struct Requirement {
 pub struct Markers(Option<MarkerEnvironment>);
 
 impl Markers {
-    pub fn new(python: Option<Version>, machine: Machine) -> Self {
+    pub fn new(python: Option<Version>, arch: CpuArch) -> Self {
         let markers = python.and_then(|python| {
             let (full, short) = (python.to_string(), python.major_minor().to_string());
             let builder = MarkerEnvironmentBuilder {
                 implementation_name: "cpython",
                 implementation_version: &full,
                 os_name: "posix",
-                platform_machine: machine.name(),
+                platform_machine: arch.uname(),
                 platform_python_implementation: "CPython",
                 platform_release: "",
                 platform_system: "Linux",
@@ -49,76 +49,72 @@ impl Markers {
         Self(markers)
     }
 
-    /// `None` for a line that does not apply here, or that is not valid.
+    /// Parses a requirement. Returns `None` if it is invalid, or if its marker does not apply.
     pub fn read(&self, line: &str, extras: &[ExtraName]) -> Option<Requirement> {
         // Most lines belong to an extra, and parsing is the slow part.
         let parsed = (!extras.is_empty() || !is_only_for_extra(line)).then(|| parse(line))??;
         let applies = parsed.marker.evaluate_optional_environment(self.0.as_ref(), extras);
-        applies.then(|| Requirement::of(parsed))
+        applies.then(|| Requirement::from_parsed(parsed))
     }
 
-    /// `None` for a marker that is not valid.
-    pub fn holds(&self, marker: &str) -> Option<bool> {
-        self.holds_with(marker, &[])
+    /// Evaluates a marker. Returns `None` if it is invalid.
+    pub fn evaluate(&self, marker: &str) -> Option<bool> {
+        self.evaluate_with(marker, &[])
     }
 
-    /// As [`Self::holds`], when these extras are asked for.
-    pub fn holds_with(&self, marker: &str, extras: &[ExtraName]) -> Option<bool> {
+    /// Like [`Self::evaluate`], but with `extras` enabled.
+    pub fn evaluate_with(&self, marker: &str, extras: &[ExtraName]) -> Option<bool> {
         let step = |depth: &mut i32, c| {
             *depth += i32::from(c == '(') - i32::from(c == ')');
             Some(*depth)
         };
-        let is_sane = marker.len() < 64 * LINE_LIMIT
-            && !trips_the_parser(marker)
+        let is_safe = marker.len() < 64 * MAX_LINE_LEN
+            && !panics_parser(marker)
             && marker.chars().scan(0, step).all(|depth| depth < 64);
-        let parsed = is_sane.then(|| marker.parse::<pep508_rs::MarkerTree>().ok())??;
+        let parsed = is_safe.then(|| marker.parse::<pep508_rs::MarkerTree>().ok())??;
         Some(parsed.evaluate_optional_environment(self.0.as_ref(), extras))
     }
 
-    /// Reads a line as if its extra had been asked for, and gives that extra's name too.
+    /// Parses a requirement as if its extra were enabled, and also returns the extra's name.
     pub fn read_with_extra(&self, line: &str) -> Option<(Requirement, Option<String>)> {
         if let Some(always) = self.read(line, &[]) {
             return Some((always, None));
         }
-        let extra = marker_of(line).split_once("extra")?.1.split(['"', '\'']).nth(1)?;
+        let extra = marker_text(line).split_once("extra")?.1.split(['"', '\'']).nth(1)?;
         Some((self.read(line, &[extra.parse().ok()?])?, Some(extra.to_owned())))
     }
 
-    /// What `package` needs. A package that has no files of its own, such as `cuda-toolkit`, is
-    /// looked through: what it needs for the extras asked of it counts too.
+    /// Returns the requirements of `package`. A metapackage such as `cuda-toolkit` is expanded: its
+    /// own requirements, with the requested extras, are included too.
     pub fn requirements(&self, package: &Package, packages: &Packages) -> Vec<Requirement> {
         let mut all: Vec<_> =
             package.requires.iter().filter_map(|line| self.read(line, &[])).collect();
         for index in 0..all.len() {
-            let Some(bundle) = packages.get(&all[index].name).filter(|package| package.is_bundle())
-            else {
-                continue;
-            };
+            let dependency = packages.get(&all[index].name);
+            let Some(metapackage) = dependency.filter(|it| it.is_metapackage()) else { continue };
             let extras = all[index].extras.clone();
-            all.extend(bundle.requires.iter().filter_map(|line| self.read(line, &extras)));
+            all.extend(metapackage.requires.iter().filter_map(|line| self.read(line, &extras)));
         }
         all
     }
 
-    /// Each package's requirement on `name`, where it has one.
+    /// Returns every package's requirements on `name`.
     pub fn requirements_on<'a>(
         &self,
         name: &str,
         packages: &'a Packages,
     ) -> Vec<(&'a Package, Requirement)> {
-        let of = |package: &'a Package| {
-            let lines = package
-                .named_requirements()
-                .filter(|(required, _)| *required == name)
-                .map(|(_, line)| line);
-            lines.filter_map(|line| Some((package, self.read(line, &[])?))).collect::<Vec<_>>()
-        };
-        packages.iter().flat_map(|package| of(package)).collect()
+        let mut found = Vec::new();
+        for package in packages.iter() {
+            let lines = package.named_requirements().filter(|(required, _)| *required == name);
+            found.extend(lines.filter_map(|(_, line)| Some((&**package, self.read(line, &[])?))));
+        }
+        found
     }
 }
 
-/// The requirements of each package that has native code, by the package's name.
-pub fn of_native_packages(
+/// Returns the requirements of each package that has native code, keyed by package name.
+pub fn native_requirements(
     markers: &Markers,
     packages: &Packages,
 ) -> BTreeMap<String, Vec<Requirement>> {
@@ -127,12 +123,12 @@ pub fn of_native_packages(
 }
 
 impl Requirement {
-    /// `None` for a line that is not valid.
-    pub fn under_any_marker(line: &str) -> Option<Self> {
-        parse(line).map(Self::of)
+    /// Parses a requirement and ignores its marker. Returns `None` if it is invalid.
+    pub fn parse(line: &str) -> Option<Self> {
+        parse(line).map(Self::from_parsed)
     }
 
-    fn of(parsed: pep508_rs::Requirement) -> Self {
+    fn from_parsed(parsed: pep508_rs::Requirement) -> Self {
         Self {
             name: normalise(parsed.name.as_ref()),
             versions: match parsed.version_or_url {
@@ -143,33 +139,24 @@ impl Requirement {
         }
     }
 
-    /// A version that cannot be parsed is given the benefit of the doubt.
+    /// Returns whether `version` satisfies the requirement. An unparsable version is accepted.
     pub fn allows(&self, version: &str) -> bool {
         version.parse().map_or(true, |version| self.versions.contains(&version))
     }
 
-    /// The major of the least version that it allows, if it sets one.
-    pub fn least_major(&self) -> Option<u32> {
-        let sets_floor = |clause: &&pep440_rs::VersionSpecifier| {
-            !matches!(
-                clause.operator(),
-                Operator::LessThan
-                    | Operator::LessThanEqual
-                    | Operator::NotEqual
-                    | Operator::NotEqualStar
-            )
-        };
-        self.versions.iter().find(sets_floor)?.version().release()[0].try_into().ok()
+    /// Returns the major version of the lower bound, if there is one.
+    pub fn min_major(&self) -> Option<u32> {
+        use Operator::{LessThan, LessThanEqual, NotEqual, NotEqualStar};
+        let not_lower_bounds = [LessThan, LessThanEqual, NotEqual, NotEqualStar];
+        let lower_bound =
+            self.versions.iter().find(|it| !not_lower_bounds.contains(it.operator()))?;
+        lower_bound.version().release()[0].try_into().ok()
     }
 
-    /// The version, if exactly one is asked for.
+    /// Returns the version if the requirement is a single `==` specifier.
     pub fn pinned(&self) -> Option<&pep440_rs::Version> {
-        match &self.versions[..] {
-            [only] if matches!(only.operator(), Operator::Equal | Operator::EqualStar) => {
-                Some(only.version())
-            }
-            _ => None,
-        }
+        let [only] = &self.versions[..] else { return None };
+        matches!(only.operator(), Operator::Equal | Operator::EqualStar).then(|| only.version())
     }
 }
 
@@ -180,46 +167,41 @@ impl std::fmt::Display for Requirement {
 }
 
 impl Package {
-    fn is_bundle(&self) -> bool {
+    /// Returns whether the package has no code or libraries, and only pulls in other packages.
+    fn is_metapackage(&self) -> bool {
         !self.has_code && self.native_files.is_empty()
     }
 
-    /// Whether it names that package in a line that can apply when no extra is asked for.
+    /// Returns whether a requirement on `name` can apply when no extra is enabled.
     pub fn always_requires(&self, name: &str) -> bool {
         let needs_extra = |line: &str| {
-            marker_of(line).contains("extra")
+            marker_text(line).contains("extra")
                 && parse(line).is_none_or(|parsed| !parsed.marker.evaluate_extras(&[]))
         };
         self.named_requirements().any(|(required, line)| required == name && !needs_extra(line))
     }
 
-    /// The installed packages that it names, and that those name in turn.
+    /// Returns the installed packages that this package depends on, directly or transitively.
     pub fn dependencies(&self, packages: &Packages) -> BTreeSet<String> {
         let (mut names, mut pending) = (BTreeSet::new(), vec![self]);
         while let Some(package) = pending.pop() {
             let installed = package.required_names.iter().filter_map(|name| packages.get(name));
-            pending.extend(
-                installed.filter(|next| names.insert(next.name.clone())).map(|next| &**next),
-            );
+            let unvisited = installed.filter(|next| names.insert(next.name.clone()));
+            pending.extend(unvisited.map(|next| &**next));
         }
         names
     }
 
-    /// Every package that it names, under any marker or extra, looking through bundles.
-    pub fn mentions(&self, packages: &Packages) -> BTreeSet<String> {
-        let mut names: BTreeSet<_> = self.required_names.iter().cloned().collect();
-        let bundles = names
-            .iter()
-            .filter_map(|name| packages.get(name))
-            .filter(|package| package.is_bundle());
-        let bundled: Vec<_> = bundles.flat_map(|bundle| bundle.required_names.clone()).collect();
-        names.extend(bundled);
-        names
+    /// Returns the direct dependencies under any marker or extra, with metapackages expanded.
+    pub fn declared_names(&self, packages: &Packages) -> BTreeSet<String> {
+        let installed = self.required_names.iter().filter_map(|name| packages.get(name));
+        let indirect = installed.filter(|it| it.is_metapackage()).flat_map(|it| &it.required_names);
+        self.required_names.iter().chain(indirect).cloned().collect()
     }
 }
 
-/// The lines of packages with native code that cannot be parsed, each after its package's name.
-pub fn unparsed(packages: &Packages) -> Vec<(String, String)> {
+/// Returns `(package name, line)` for each invalid requirement of a package with native code.
+pub fn invalid_requirements(packages: &Packages) -> Vec<(String, String)> {
     let native = packages.par_iter().filter(|package| !package.native_files.is_empty());
     let lines =
         native.flat_map_iter(|package| package.requires.iter().map(|line| (&package.name, line)));
@@ -230,43 +212,38 @@ pub fn unparsed(packages: &Packages) -> Vec<(String, String)> {
 }
 
 fn parse(line: &str) -> Option<pep508_rs::Requirement> {
-    if line.len() > LINE_LIMIT || trips_the_parser(line) {
+    if line.len() > MAX_LINE_LEN || panics_parser(line) {
         return None;
     }
-    FromStr::from_str(line).or_else(|_| FromStr::from_str(&without_stray_wildcards(line))).ok()
+    FromStr::from_str(line).or_else(|_| FromStr::from_str(&strip_invalid_wildcards(line))).ok()
 }
 
-/// PEP 440 allows `.*` only after `==` and `!=`. Installers read `>=2.0.*` as `>=2.0`.
-fn without_stray_wildcards(line: &str) -> String {
-    let clauses = line.split_inclusive([',', ';']);
-    clauses
-        .map(|clause| {
-            if clause.contains(['<', '>', '~']) {
-                clause.replace(".*", "")
-            } else {
-                clause.to_owned()
-            }
-        })
-        .collect()
+/// Turns `>=2.0.*` into `>=2.0`, as installers do. PEP 440 allows `.*` only after `==` and `!=`.
+fn strip_invalid_wildcards(line: &str) -> String {
+    let repair = |clause: &str| match clause.contains(['<', '>', '~']) {
+        true => clause.replace(".*", ""),
+        false => clause.to_owned(),
+    };
+    line.split_inclusive([',', ';']).map(repair).collect()
 }
 
-/// Whether it surely needs an extra. With an `or` it may apply without one.
+/// Returns whether a line certainly needs an extra. A marker with `or` may apply without one.
 fn is_only_for_extra(line: &str) -> bool {
-    let marker = marker_of(line);
+    let marker = marker_text(line);
     marker.contains("extra ==") && !marker.contains(" or ")
 }
 
-/// What follows the name, the versions and any URL. It is empty for a line without a marker.
-fn marker_of(line: &str) -> &str {
+/// Returns a requirement's marker, or an empty string if it has none.
+fn marker_text(line: &str) -> &str {
     line.rsplit_once(';').map_or("", |(_, marker)| marker)
 }
 
-/// The invalid lines on which pep508_rs 0.9 panics, where it should return an error.
-fn trips_the_parser(line: &str) -> bool {
+/// Returns whether a line is invalid in a way that makes pep508_rs 0.9 panic.
+fn panics_parser(line: &str) -> bool {
     let name_and_extras = line.split(|c| ";@=<>!~(".contains(c)).next().unwrap_or(line);
     let mut before_tildes = line.rsplit("~=").skip(1);
     !line.is_ascii()
-        || name_and_extras.split(is_outside_name).any(|name| name.ends_with(['-', '_', '.']))
+        || name_and_extras.split(is_name_delimiter).any(|name| name.ends_with(['-', '_', '.']))
         || before_tildes.any(|before| before.trim_end().ends_with(['"', '\'']))
         || line.split(|c: char| !c.is_ascii_digit()).any(|number| number.len() > 18)
 }
@@ -276,25 +253,25 @@ mod tests {
     use super::*;
 
     fn read(line: &str) -> Option<Requirement> {
-        Markers::new("3.11.7".parse().ok(), Machine::X86_64).read(line, &[])
+        Markers::new("3.11.7".parse().ok(), CpuArch::X86_64).read(line, &[])
     }
 
     #[test]
-    fn a_local_version_meets_the_public_pin() {
+    fn allows_local_version_for_public_pin() {
         let torch = read("torch (==2.9.1)").unwrap();
         assert!(torch.allows("2.9.1+cu130") && !torch.allows("2.10.0"));
         assert_eq!(torch.to_string(), "torch==2.9.1");
     }
 
     #[test]
-    fn lines_that_installers_accept_are_read() {
+    fn parses_lines_that_installers_accept() {
         assert_eq!(read("a>=2.0.*,!=2.3.*").unwrap().to_string(), "a>=2.0,!=2.3.*");
         assert!(read("a; sys_platform == 'linux' or extra == 'gpu'").is_some());
         assert!(read("a; sys_platform == 'win32' or extra == 'gpu'").is_none());
     }
 
     #[test]
-    fn only_a_marker_makes_a_requirement_optional() {
+    fn detects_extras_only_in_markers() {
         let rows = [
             ("a-extra ==1.0", true),
             ("a-extra[extra]; os_name == 'posix'", true),
@@ -312,7 +289,7 @@ mod tests {
     }
 
     #[test]
-    fn an_invalid_line_is_passed_over() {
+    fn skips_invalid_lines() {
         let overflow = format!("a; python_version > '3.{}'", u64::MAX);
         for line in ["a_ >=1", "a[b-]", "a; 'x' ~= os_name", "a; \u{e9}", &overflow] {
             assert!(read(line).is_none(), "{line}");
@@ -321,7 +298,7 @@ mod tests {
     }
 
     #[test]
-    fn markers_are_evaluated_for_the_environment() {
+    fn evaluates_markers_for_environment() {
         assert!(read("a; platform_system == 'Linux' and python_version < '3.12'").is_some());
         assert!(read("a; platform_machine == 'aarch64'").is_none());
         assert!(read("a; extra=='test'").is_none());

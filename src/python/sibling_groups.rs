@@ -1,5 +1,5 @@
-//! Sorts an environment's files by their siblings, so that what holds for all the files of a package
-//! is worked out once.
+//! Groups an environment's files by their siblings (see [`NativeFile::is_sibling_of`]), so that
+//! facts shared by a package's files are computed once.
 
 use std::path::Path;
 
@@ -8,38 +8,36 @@ use rustc_hash::FxHashMap;
 
 use super::NativeFile;
 
-/// Files are given by their positions in the environment.
+/// The groups of files that have the same siblings. Files are indices into the environment's list.
 #[derive(Debug)]
 pub struct SiblingGroups<'a> {
-    /// The siblings that all the files of a group have, in order.
+    /// For each group, the sorted siblings of its files.
     pub groups: Vec<Vec<usize>>,
-    group_of: FxHashMap<Kinship<'a>, usize>,
+    group_of: FxHashMap<GroupKey<'a>, usize>,
 }
 
-/// All that decides who a file's siblings are: its owner and its package's folder.
-type Kinship<'a> = (Option<usize>, &'a Path);
+/// A file's owner and package folder, which together determine its siblings.
+type GroupKey<'a> = (Option<usize>, &'a Path);
 
 impl<'a> SiblingGroups<'a> {
-    pub fn of(files: &'a [NativeFile]) -> Self {
-        let by_owner = (0..files.len()).into_group_map_by(|&at| files[at].owner);
-        let by_folder = (0..files.len()).into_group_map_by(|&at| &files[at].package_folder);
+    pub fn new(files: &'a [NativeFile]) -> Self {
+        let by_owner = (0..files.len()).into_group_map_by(|&i| files[i].owner);
+        let by_folder = (0..files.len()).into_group_map_by(|&i| &files[i].package_folder);
         let (mut groups, mut group_of) = (Vec::new(), FxHashMap::default());
-        // Folders that hold nothing of anyone else's share their owner's group.
-        let mut of_owner = FxHashMap::default();
+        // Folders that hold only one owner's files share that owner's group.
+        let mut owner_groups = FxHashMap::default();
         for file in files {
-            group_of.entry(kinship(file)).or_insert_with(|| {
+            group_of.entry(group_key(file)).or_insert_with(|| {
                 let in_folder = &by_folder[&file.package_folder];
                 let mut add = || {
                     let owned = by_owner[&file.owner].iter().take_while(|_| file.owner.is_some());
-                    let near = owned.merge(in_folder).dedup().copied();
-                    groups.push(near.filter(|&at| files[at].is_sibling_of(file)).collect());
+                    let candidates = owned.merge(in_folder).dedup().copied();
+                    groups.push(candidates.filter(|&i| files[i].is_sibling_of(file)).collect());
                     groups.len() - 1
                 };
-                match file
-                    .owner
-                    .filter(|_| in_folder.iter().all(|&at| files[at].owner == file.owner))
-                {
-                    Some(owner) => *of_owner.entry(owner).or_insert_with(add),
+                let is_exclusive = in_folder.iter().all(|&i| files[i].owner == file.owner);
+                match file.owner.filter(|_| is_exclusive) {
+                    Some(owner) => *owner_groups.entry(owner).or_insert_with(add),
                     None => add(),
                 }
             });
@@ -47,13 +45,13 @@ impl<'a> SiblingGroups<'a> {
         Self { groups, group_of }
     }
 
-    /// `None` for a file that has no sibling in the environment.
+    /// Returns the index of a file's group, or `None` if it has no sibling in the environment.
     pub fn group_of(&self, file: &NativeFile) -> Option<usize> {
-        self.group_of.get(&kinship(file)).copied()
+        self.group_of.get(&group_key(file)).copied()
     }
 }
 
-fn kinship(file: &NativeFile) -> Kinship<'_> {
+fn group_key(file: &NativeFile) -> GroupKey<'_> {
     (file.owner, &file.package_folder)
 }
 
@@ -62,22 +60,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_group_holds_exactly_the_siblings_of_each_of_its_files() {
+    fn groups_match_sibling_relation() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
             let mut file = |number| {
                 let folder = ["a", "b", "c", "nvidia"][random.usize(..4)];
                 let relative = format!("{folder}/{number}.so");
                 let owner = random.usize(..4).checked_sub(1);
-                NativeFile {
-                    path: (&relative).into(),
-                    relative,
-                    package_folder: folder.into(),
-                    owner,
-                }
+                let path = (&relative).into();
+                NativeFile { path, relative, package_folder: folder.into(), owner }
             };
             let files = (0..8).map(&mut file).collect_vec();
-            let siblings = SiblingGroups::of(&files);
+            let siblings = SiblingGroups::new(&files);
             for file in &files {
                 let expected = files.iter().positions(|it| it.is_sibling_of(file)).collect_vec();
                 assert_eq!(siblings.groups[siblings.group_of(file).unwrap()], expected);

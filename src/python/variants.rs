@@ -1,12 +1,12 @@
-//! Files that are builds of one thing for different CUDA, torch or FFmpeg releases, GPUs or Pythons.
-//! A package loads one of them, so it is enough that one fits.
+//! Groups shared objects that are variants of one library, built for different GPUs or releases of
+//! CUDA, torch, FFmpeg or Python. A package loads one variant, so only one has to be compatible.
 
 use itertools::Itertools;
 
 use crate::version::Version;
 
-/// Words that name a back end, with or without a number after them.
-const BACK_ENDS: [&str; 20] = [
+/// File name tokens that mark a variant, optionally followed by digits: `cu128`, `sm90`, `x86`.
+const VARIANT_TOKENS: [&str; 20] = [
     "cpu",
     "gpu",
     "cuda",
@@ -29,39 +29,37 @@ const BACK_ENDS: [&str; 20] = [
     "x",
 ];
 
-/// The same for every member of a family. `relative` is the path under `site-packages`.
-pub fn family(relative: &str) -> String {
+/// Returns a key that all variants of a library share: the path without variant tokens or numbers.
+/// `relative` is the path under `site-packages`.
+pub fn group_key(relative: &str) -> String {
     let (folder, name) = relative.rsplit_once('/').unwrap_or(("", relative));
     let stem = name.split('.').next().unwrap_or(name);
-    let without_variant = |part: &str| {
-        let words = part
-            .split(['_', '-', '.'])
-            .map(|word| word.split(|c: char| c.is_ascii_digit()).next().unwrap_or(word));
-        words.filter(|word| !word.is_empty() && !BACK_ENDS.contains(word)).join("_")
+    let strip_tokens = |part: &str| {
+        let words = part.split(['_', '-', '.']);
+        let words =
+            words.map(|word| word.split(|c: char| c.is_ascii_digit()).next().unwrap_or(word));
+        words.filter(|word| !word.is_empty() && !VARIANT_TOKENS.contains(word)).join("_")
     };
-    // The first word is the package's or library's own name, whatever it is.
-    let parts = folder.split('/').chain([stem]).enumerate().map(|(depth, part)| {
-        match without_variant(part) {
+    // Keep the first component even if it is a variant token, such as `torch` or `cuda`.
+    let parts =
+        folder.split('/').chain([stem]).enumerate().map(|(depth, part)| match strip_tokens(part) {
             rest if rest.is_empty() && depth == 0 => part.to_owned(),
             rest => rest,
-        }
-    });
+        });
     parts.filter(|part| !part.is_empty()).join("/")
 }
 
-/// The CUDA version in a name such as `libbitsandbytes_cuda128.so`.
-pub fn cuda_version(name: &str) -> Option<Version> {
+/// Parses the CUDA version from a name such as `libbitsandbytes_cuda128.so`.
+pub fn parse_cuda_version(name: &str) -> Option<Version> {
     name.split(['_', '-', '.', '+']).find_map(|word| {
-        let digits = word
-            .strip_prefix("cuda")
-            .or(word.strip_prefix("cu"))
-            .filter(|digits| digits.len() == 3)?;
+        let suffix = word.strip_prefix("cuda").or(word.strip_prefix("cu"));
+        let digits = suffix.filter(|digits| digits.len() == 3)?;
         digits.parse().ok().map(|number: u32| Version::new(number / 10, number % 10))
     })
 }
 
-/// The CUDA major in a path such as `nixl_cu13/_bindings.so`.
-pub fn cuda_major_in(relative: &str) -> Option<u32> {
+/// Parses the CUDA major version from a path such as `nixl_cu13/_bindings.so`.
+pub fn parse_cuda_major(relative: &str) -> Option<u32> {
     relative
         .split(['/', '_', '-', '.'])
         .find_map(|word| word.strip_prefix("cu").filter(|digits| digits.len() == 2)?.parse().ok())
@@ -72,8 +70,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn builds_of_one_thing_are_a_family() {
-        let families = [
+    fn variants_share_a_key() {
+        let groups = [
             ["b/libb_cuda118.so", "b/libb_rocm62.so", "b/libb_cpu.so"],
             ["k/sm90/ops.abi3.so", "k/sm100/ops.abi3.so", "k/ops.cpython-310-x86_64-linux-gnu.so"],
             ["c/libc_core4.so", "c/libc_core7.so", "c/libc_core8.so"],
@@ -84,15 +82,15 @@ mod tests {
                 "t/libt_addon_torch210-cuda.so",
             ],
         ];
-        for members in families {
-            assert!(members.iter().map(|member| family(member)).all_equal(), "{members:?}");
+        for members in groups {
+            assert!(members.iter().map(|member| group_key(member)).all_equal(), "{members:?}");
         }
     }
 
     #[test]
-    fn different_things_are_not() {
-        assert_ne!(family("v/_C.abi3.so"), family("v/_moe_C.abi3.so"));
-        assert_ne!(family("a/_C.so"), family("b/_C.so"));
-        assert_ne!(family("torch/_C.so"), family("cuda/_C.so"));
+    fn unrelated_libraries_have_different_keys() {
+        assert_ne!(group_key("v/_C.abi3.so"), group_key("v/_moe_C.abi3.so"));
+        assert_ne!(group_key("a/_C.so"), group_key("b/_C.so"));
+        assert_ne!(group_key("torch/_C.so"), group_key("cuda/_C.so"));
     }
 }

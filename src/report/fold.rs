@@ -1,47 +1,41 @@
 //! Folds each finding that follows from another into its cause.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::checks::{Detail, Finding, Severity};
+use crate::checks::{Detail, Finding};
 
-/// A note or a waived finding neither hides another nor is hidden: it fails no run.
+/// Removes each consequence and adds it to the finding that explains it. Notes and waived findings
+/// fail no run, so they are neither folded nor folded into.
 pub(super) fn fold_consequences(findings: &mut Vec<Finding>) {
-    let counts = |finding: &Finding| finding.severity > Severity::Note && finding.waiver.is_none();
     let mut index = 0;
     while let Some(finding) = findings.get(index) {
-        let explains_it = |(position, root): (usize, &Finding)| {
+        let is_root_cause = |(position, root): (usize, &Finding)| {
             position != index
-                && counts(root)
+                && root.is_active()
                 && finding.follows_from.iter().any(|cause| root.explains.contains(cause))
         };
-        let has_cause = counts(finding) && !finding.follows_from.is_empty();
-        match has_cause.then(|| findings.iter().enumerate().position(explains_it)).flatten() {
-            Some(root) => {
-                let consequence = findings.remove(index);
-                findings[root - usize::from(root > index)].absorb(consequence);
-            }
-            None => index += 1,
+        let can_fold = finding.is_active() && !finding.follows_from.is_empty();
+        if can_fold && let Some(root) = findings.iter().enumerate().position(is_root_cause) {
+            let consequence = findings.remove(index);
+            findings[root - usize::from(root > index)].add_consequence(consequence);
+        } else {
+            index += 1;
         }
     }
 }
 
 impl Finding {
-    fn absorb(&mut self, consequence: Self) {
+    fn add_consequence(&mut self, consequence: Self) {
         if consequence.severity > self.severity {
             (self.severity, self.rule) = (consequence.severity, consequence.rule);
         }
         self.packages.extend(consequence.packages);
         self.details.push(Detail { label: "so", text: consequence.message.clone() });
         self.explains.extend(consequence.explains);
-        let record = serde_json::json!({
-            "code": consequence.code,
-            "message": consequence.message,
-            "evidence": consequence.evidence,
-        });
-        if let Value::Array(list) =
-            self.evidence.entry("consequences".into()).or_insert(Value::Array(vec![]))
+        let Self { code, message, evidence, .. } = consequence;
+        if let Value::Array(list) = self.evidence.entry("consequences".into()).or_insert(json!([]))
         {
-            list.push(record);
+            list.push(json!({ "code": code, "message": message, "evidence": evidence }));
         }
     }
 }
@@ -49,14 +43,14 @@ impl Finding {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checks::{Cause, Code};
+    use crate::checks::{Cause, Code, Severity};
 
     fn cause() -> [Cause; 1] {
         [Cause::Package("a".into())]
     }
 
     #[test]
-    fn a_consequence_joins_its_cause_and_keeps_its_severity() {
+    fn folds_consequence_and_keeps_its_severity() {
         let mut findings = vec![
             Finding::error(Code::MissingSymbol, "effect").follows_from(cause()),
             Finding::warning(Code::FileOverwritten, "root").explains(cause()),
@@ -68,18 +62,17 @@ mod tests {
     }
 
     #[test]
-    fn a_waived_cause_hides_no_error() {
-        let root = Finding::warning(Code::DuplicatePackage, "root").explains(cause());
-        let mut findings = vec![
-            Finding { waiver: Some("meant".into()), ..root },
-            Finding::error(Code::AbiMismatch, "effect").follows_from(cause()),
-        ];
+    fn does_not_fold_error_into_waived_cause() {
+        let mut root = Finding::warning(Code::DuplicatePackage, "root").explains(cause());
+        root.waiver = Some("meant".into());
+        let mut findings =
+            vec![root, Finding::error(Code::AbiMismatch, "effect").follows_from(cause())];
         fold_consequences(&mut findings);
         assert_eq!(findings.len(), 2);
     }
 
     #[test]
-    fn a_note_hides_no_error() {
+    fn does_not_fold_error_into_note() {
         let mut findings = vec![
             Finding::note(Code::FileOverwritten, "root").explains(cause()),
             Finding::error(Code::MissingSymbol, "effect").follows_from(cause()),

@@ -1,19 +1,23 @@
-//! From problems to a report: waives, words, folds and renders.
+//! Builds a report from the findings of checks, and renders it.
+//!
+//! Findings enter a [`Report`] through a [`Reporter`], which completes their fixes, applies waivers
+//! and folds consequences into their causes. The output formats never change a finding.
 
-pub mod base_needs;
-mod compose;
 mod fold;
 pub mod format;
 mod model;
+mod origin;
 pub mod overview;
 mod parts;
-pub mod plan;
+mod programs;
+mod reporter;
 mod scope;
 mod waivers;
-pub mod wording;
 
-pub use self::compose::Audience;
-pub use self::model::{Measure, Report, Section, Table};
-pub use self::parts::Entry;
-pub use self::scope::Scope;
-pub use self::waivers::{Ignore, Waivers};
+pub use self::model::{Metric, Report, ReportSection, Table};
+pub use self::origin::StackOrigin;
+pub use self::overview::base_needs;
+pub use self::parts::ReportEntry;
+pub use self::reporter::{ReportOptions, Reporter};
+pub use self::scope::ProjectScope;
+pub use self::waivers::{Waiver, WaiverPattern, Waivers};

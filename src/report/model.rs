@@ -1,60 +1,61 @@
-//! What a run found, in a form that every output format renders alike.
+//! The data of a report, which every output format renders.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Scope;
-use crate::checks::{self, Check, Finding, Findings, Layer, Severity, Skipped};
+use super::ProjectScope;
+use crate::checks::{self, Check, Finding, Layer, Severity, Skipped};
 use crate::fix::Plan;
 use crate::source::Location;
 
-/// All that one run has to say.
+/// The result of one command.
 #[derive(Debug, Clone)]
 pub struct Report {
     pub command: &'static str,
     /// What was checked, such as an environment's path.
     pub subject: String,
-    /// For a lock, or an environment that has a project, the project and the parts of it that were checked.
-    pub scope: Option<Scope>,
-    /// The policy's name for the machine that it was judged against.
+    /// The project, extras and groups that were checked, for a lock or a project's environment.
+    pub scope: Option<ProjectScope>,
+    /// The policy's name for the machine that the subject was checked against.
     pub target: Option<String>,
-    /// The place in the user's own files that stands for the subject.
-    pub anchor: Option<Location>,
-    /// For a policy, the report on each subject for each target, in that order.
+    /// The location in the user's files that defines the subject, such as a line of the policy.
+    pub subject_location: Option<Location>,
+    /// For a policy, one report per subject and target, ordered by subject and then by target.
     pub parts: Vec<Report>,
-    /// What was found in each layer that was looked at.
+    /// A one-line description of each layer that was checked.
     pub layers: BTreeMap<Layer, String>,
-    /// Layers that do not work because of a fault in another, with that other.
-    pub failed_through: BTreeMap<Layer, Layer>,
-    pub measures: Vec<Measure>,
-    pub sections: Vec<Section>,
-    /// Data for programs. What people need of it is in `sections`.
+    /// Maps each layer that fails because of another layer to the layer at fault.
+    pub blocked_by: BTreeMap<Layer, Layer>,
+    pub metrics: Vec<Metric>,
+    pub sections: Vec<ReportSection>,
+    /// Machine-readable data for the JSON report. `sections` has the human-readable form.
     pub facts: BTreeMap<&'static str, Value>,
-    pub findings: Vec<Finding>,
-    pub skipped: Vec<Skipped>,
-    /// Those of the named entry points that the subject has.
+    pub(super) findings: Vec<Finding>,
+    pub(super) skipped: Vec<Skipped>,
+    /// The user-specified entry modules that exist in the subject.
     pub entry_modules: BTreeSet<String>,
     pub plan: Option<Plan>,
-    /// The least severity that fails the run.
+    /// The lowest severity that fails the run.
     pub fail_on: Severity,
-    /// False for a report that only informs, which neither passes nor fails in words.
-    pub is_verdict: bool,
+    /// Whether to print `Passed` or `Failed`. An informational report prints neither.
+    pub shows_verdict: bool,
 }
 
-/// A number for a monitoring system.
+/// One sample of a Prometheus gauge.
 #[derive(Debug, Clone)]
-pub struct Measure {
+pub struct Metric {
     pub name: &'static str,
     pub help: &'static str,
     pub labels: Vec<(&'static str, String)>,
     pub value: i64,
 }
 
-/// What a report shows before its findings.
+/// A block of output that is shown before the findings.
 #[derive(Debug, Clone)]
-pub enum Section {
+pub enum ReportSection {
     Table(Table),
     /// Lines that are shown as they are, such as a diff.
     Text(String),
@@ -75,11 +76,11 @@ impl Report {
             subject: subject.into(),
             scope: None,
             target: None,
-            anchor: None,
+            subject_location: None,
             parts: Vec::new(),
             layers: BTreeMap::new(),
-            failed_through: BTreeMap::new(),
-            measures: Vec::new(),
+            blocked_by: BTreeMap::new(),
+            metrics: Vec::new(),
             sections: Vec::new(),
             facts: BTreeMap::new(),
             findings: Vec::new(),
@@ -87,33 +88,32 @@ impl Report {
             entry_modules: BTreeSet::new(),
             plan: None,
             fail_on: Severity::Error,
-            is_verdict: true,
+            shows_verdict: true,
         }
     }
 
-    pub fn add(&mut self, finding: Finding) {
-        self.findings.push(finding);
+    pub fn findings(&self) -> &[Finding] {
+        &self.findings
     }
 
-    pub fn extend(&mut self, findings: Findings) {
-        self.findings.extend(findings.found);
-        findings.skipped.into_iter().for_each(|skipped| self.add_skipped(skipped));
+    pub fn skipped(&self) -> &[Skipped] {
+        &self.skipped
     }
 
-    pub fn layer(&mut self, layer: Layer, found: impl Into<String>) {
-        self.layers.insert(layer, found.into());
+    pub fn set_layer(&mut self, layer: Layer, description: impl Into<String>) {
+        self.layers.insert(layer, description.into());
     }
 
-    pub fn table(&mut self, table: Table) {
-        self.sections.push(Section::Table(table));
+    pub fn add_table(&mut self, table: Table) {
+        self.sections.push(ReportSection::Table(table));
     }
 
-    pub fn fact(&mut self, key: &'static str, value: impl Serialize) {
+    pub fn add_fact(&mut self, key: &'static str, value: impl Serialize) {
         self.facts.insert(key, checks::to_json(value));
     }
 
     pub fn skip(&mut self, check: Check, reason: impl Into<String>) {
-        self.add_skipped(Skipped { check, reason: reason.into(), is_routine: false });
+        self.add_skipped(Skipped::new(check, reason));
     }
 
     pub fn add_skipped(&mut self, skipped: Skipped) {
@@ -122,39 +122,52 @@ impl Report {
         }
     }
 
-    /// Takes in a finished report on some of the same subject. Its facts are left to the caller.
-    pub fn absorb(&mut self, other: Self) {
-        for (layer, found) in other.layers {
-            let known = self.layers.entry(layer).or_insert_with(|| found.clone());
-            if *known != found {
-                *known = format!("{known}; {found}");
+    /// Merges a finished report on a part of the same subject, except for its facts.
+    pub fn merge(&mut self, other: Self) {
+        for (layer, description) in other.layers {
+            let existing = self.layers.entry(layer).or_insert_with(|| description.clone());
+            if *existing != description {
+                *existing = format!("{existing}; {description}");
             }
         }
         other.skipped.into_iter().for_each(|skipped| self.add_skipped(skipped));
-        self.failed_through.extend(other.failed_through);
+        self.blocked_by.extend(other.blocked_by);
         self.entry_modules.extend(other.entry_modules);
         self.sections.extend(other.sections);
-        self.findings.extend(other.findings);
-        self.sort();
+        self.metrics.extend(other.metrics);
+        self.merge_findings(other.findings);
     }
 
-    pub fn fails(&self, finding: &Finding) -> bool {
+    /// Copies the findings at `positions` in another report, and raises notes to warnings.
+    pub fn copy_findings(&mut self, other: &Self, positions: &[usize]) {
+        for mut finding in positions.iter().sorted().dedup().map(|&at| other.findings[at].clone()) {
+            finding.severity = finding.severity.max(Severity::Warning);
+            self.findings.push(finding);
+        }
+    }
+
+    pub fn is_failure(&self, finding: &Finding) -> bool {
         finding.severity >= self.fail_on && finding.waiver.is_none()
     }
 
     pub fn passed(&self) -> bool {
-        self.accepts(self) && self.parts.iter().all(|part| self.accepts(part))
+        self.part_passed(self) && self.parts.iter().all(|part| self.part_passed(part))
     }
 
-    /// Whether a part passes, by this report's `fail_on`.
-    pub fn accepts(&self, part: &Self) -> bool {
-        !part.findings.iter().any(|finding| self.fails(finding))
+    /// Returns whether the findings of `part` pass this report's `fail_on` threshold.
+    pub fn part_passed(&self, part: &Self) -> bool {
+        !part.findings.iter().any(|finding| self.is_failure(finding))
+    }
+}
+
+impl Metric {
+    pub fn new(name: &'static str, help: &'static str, value: i64) -> Self {
+        Self { name, help, labels: Vec::new(), value }
     }
 
-    pub fn sort(&mut self) {
-        self.findings.sort_by_key(|finding| {
-            (std::cmp::Reverse(finding.severity), finding.code.page().layer)
-        });
+    pub fn label(mut self, name: &'static str, value: impl ToString) -> Self {
+        self.labels.push((name, value.to_string()));
+        self
     }
 }
 
@@ -162,6 +175,10 @@ impl Table {
     pub fn new<T: ToString>(header: &[T], rows: impl IntoIterator<Item = Vec<String>>) -> Self {
         let header = header.iter().map(T::to_string).collect();
         Self { header, rows: rows.into_iter().collect(), verbose_only: false }
+    }
+
+    pub(super) fn non_empty(self) -> Option<Self> {
+        (!self.rows.is_empty()).then_some(self)
     }
 
     pub fn verbose_only(self) -> Self {

@@ -1,33 +1,34 @@
-//! What a run took for the thing to be checked.
+//! Records which project, extras, groups and Python a command selected.
 
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-/// The project, the parts of it and the Python that were checked.
+/// The project, extras, groups and Python that were checked.
 #[derive(Debug, Clone, Default, Serialize, JsonSchema)]
-pub struct Scope {
+#[schemars(rename = "Scope")]
+pub struct ProjectScope {
     /// The folder of the project, or of its workspace.
     pub project: Option<String>,
     /// The workspace's members that were included.
     pub members: Vec<String>,
-    /// The file that says what to install.
+    /// The lock or requirements file.
     pub file: String,
     pub extras: Vec<String>,
     pub groups: Vec<String>,
-    /// Its version.
+    /// The version of Python.
     pub python: Option<String>,
-    /// Absent if the file was checked without being installed.
+    /// The environment's path. Absent if the file was checked without being installed.
     pub environment: Option<String>,
-    /// How the indexes were weighed, if there were several.
+    /// The strategy for choosing between indexes, if there were several.
     pub index_strategy: Option<String>,
     pub torch_backend: Option<String>,
 }
 
-impl Scope {
-    /// On one line, without what the report's `subject` says.
-    pub fn summary(&self, subject: &str) -> String {
-        let parts = [
+impl ProjectScope {
+    /// Formats the scope as one line, leaving out whatever the report's `subject` already shows.
+    pub(super) fn summary(&self, subject: &str) -> String {
+        let fields = [
             ("project", self.project.as_slice()),
             ("members", &self.members),
             ("file", std::slice::from_ref(&self.file)),
@@ -38,11 +39,10 @@ impl Scope {
             ("index strategy", self.index_strategy.as_slice()),
             ("torch backend", self.torch_backend.as_slice()),
         ];
-        // In a gate, the subject is a path with such words after it in brackets.
+        // For `gate`, the subject is a path followed by some of these fields in brackets.
         let path = subject.split(" (").next().unwrap_or(subject);
-        let given =
-            parts.into_iter().filter(|(_, values)| !values.is_empty() && **values != [path]);
-        let words = given.map(|(label, values)| format!("{label} {}", values.join(", ")));
-        words.filter(|words| !subject.contains(words)).join("; ")
+        let fields = fields.iter().filter(|(_, values)| !values.is_empty() && **values != [path]);
+        let texts = fields.map(|(label, values)| format!("{label} {}", values.join(", ")));
+        texts.filter(|text| !subject.contains(text)).join("; ")
     }
 }

@@ -1,4 +1,4 @@
-//! Findings that were accepted. They stay in the report, and fail no run.
+//! Applies waivers. A waived finding stays in the report, but does not fail the run.
 
 use std::cell::Cell;
 use std::fmt;
@@ -10,23 +10,27 @@ use serde::Serialize;
 use toml::value::{Date, Datetime};
 
 use crate::checks::{Code, Finding, Fix, Severity};
-use crate::cli::policy::Policy;
 use crate::python::inspect::normalise;
-use crate::report::Report;
 use crate::source::Location;
 
-/// The findings of one code, and of one package if it is named: `CODE[:PACKAGE]`.
+/// Matches the findings with one code and, optionally, one package: `CODE[:PACKAGE]`.
 #[derive(Debug, Clone)]
-pub struct Ignore {
+pub struct WaiverPattern {
     code: Code,
     package: Option<String>,
 }
 
-/// A policy's waivers and those of `--ignore`. Each remembers whether it has met a finding.
+/// The waivers from a policy and from `--ignore`.
 #[derive(Debug, Default)]
 pub struct Waivers {
-    all: Vec<Rc<Waiver>>,
+    all: Vec<Rc<TrackedWaiver>>,
     today: Option<Date>,
+}
+
+#[derive(Debug)]
+struct TrackedWaiver {
+    waiver: Waiver,
+    has_matched: Cell<bool>,
 }
 
 #[derive(Serialize)]
@@ -37,123 +41,102 @@ struct Evidence {
 }
 
 #[derive(Debug)]
-struct Waiver {
-    what: Ignore,
-    /// `None` stands for every target.
-    targets: Option<Vec<String>>,
-    reason: String,
-    expires: Option<Date>,
-    /// Its place in the policy. `--ignore` has none.
-    location: Option<Location>,
-    matched: Cell<bool>,
+pub struct Waiver {
+    pub pattern: WaiverPattern,
+    /// The names of the policy's targets on which the waiver applies, or `None` for all targets.
+    pub targets: Option<Vec<String>>,
+    pub reason: String,
+    pub expires: Option<Date>,
+    /// The waiver's location in the policy, or `None` if it comes from `--ignore`.
+    pub location: Option<Location>,
 }
 
 impl Waivers {
-    pub fn new(policy: Option<&Policy>, ignored: &[Ignore]) -> Self {
-        let entries = policy
-            .iter()
-            .flat_map(|policy| policy.document.waivers.iter().map(move |entry| (policy, entry)));
-        let written = entries.map(|(policy, spanned)| {
-            let entry = spanned.get_ref();
-            Waiver {
-                what: Ignore { code: entry.code, package: entry.package.as_deref().map(normalise) },
-                targets: entry
-                    .targets
-                    .as_ref()
-                    .map(|names| names.iter().map(|name| name.get_ref().clone()).collect()),
-                reason: entry.reason.trim().to_owned(),
-                expires: entry.expires,
-                location: Some(policy.location(spanned)),
-                matched: Cell::new(false),
-            }
-        });
-        let typed = ignored.iter().map(|what| Waiver {
-            what: what.clone(),
+    pub fn new(in_policy: Vec<Waiver>, ignored: &[WaiverPattern]) -> Self {
+        let from_flags = ignored.iter().map(|pattern| Waiver {
+            pattern: pattern.clone(),
             targets: None,
-            reason: format!("--ignore {what}"),
+            reason: format!("--ignore {pattern}"),
             expires: None,
             location: None,
-            matched: Cell::new(false),
         });
-        Self { all: written.chain(typed).map(Rc::new).collect(), today: today() }
+        let track = |waiver| Rc::new(TrackedWaiver { waiver, has_matched: Cell::new(false) });
+        Self { all: in_policy.into_iter().chain(from_flags).map(track).collect(), today: today() }
     }
 
-    /// Those that hold on one machine. `names` are the policy's for it.
-    pub fn on_target(&self, names: &[&str]) -> Self {
-        let holds = |waiver: &&Rc<Waiver>| {
-            let targets = waiver.targets.as_ref();
+    /// Returns the waivers for a target with these names. Their matches also count for `self`.
+    pub fn for_target(&self, names: &[&str]) -> Self {
+        let applicable = self.all.iter().filter(|entry| {
+            let targets = entry.waiver.targets.as_ref();
             targets.is_none_or(|targets| targets.iter().any(|name| names.contains(&&**name)))
-        };
-        Self { all: self.all.iter().filter(holds).cloned().collect(), today: self.today }
+        });
+        Self { all: applicable.cloned().collect(), today: self.today }
     }
 
-    /// Whether one is for this code in this package alone.
-    pub fn names(&self, code: Code, package: &str) -> bool {
-        self.all
-            .iter()
-            .any(|waiver| waiver.what.package.is_some() && waiver.what.covers(code, Some(package)))
+    /// Returns whether a waiver names both this code and this package.
+    pub(super) fn names_package(&self, code: Code, package: &str) -> bool {
+        self.matching(code, Some(package)).any(|it| it.waiver.pattern.package.is_some())
     }
 
-    /// Whether a finding of this code and package would be waived.
-    pub fn excuses(&self, code: Code, package: Option<&str>) -> bool {
-        self.all
-            .iter()
-            .any(|it| it.what.covers(code, package) && it.expired_on(self.today).is_none())
+    /// Returns whether a finding with this code and package would be waived.
+    pub fn covers(&self, code: Code, package: Option<&str>) -> bool {
+        self.matching(code, package).any(|it| it.waiver.past_expiry(self.today).is_none())
     }
 
-    pub fn apply(&self, finding: &mut Finding) {
-        for waiver in &self.all {
-            if finding.severity > Severity::Note
-                && waiver.what.covers(finding.code, finding.package.as_deref())
-            {
-                waiver.matched.set(true);
-                if waiver.expired_on(self.today).is_none() {
-                    finding.waiver.get_or_insert_with(|| waiver.justification());
-                }
+    pub(super) fn apply(&self, finding: &mut Finding) {
+        let waivers = self.matching(finding.code, finding.package.as_deref());
+        for TrackedWaiver { waiver, has_matched } in
+            waivers.filter(|_| finding.severity > Severity::Note)
+        {
+            has_matched.set(true);
+            if waiver.past_expiry(self.today).is_none() {
+                finding.waiver.get_or_insert_with(|| waiver.justification());
             }
         }
     }
 
-    /// Warns of the waivers that did nothing. One in the policy may be meant for another subject,
-    /// so it is called unused only when the `whole_policy` was checked.
-    pub fn account(&self, whole_policy: bool, report: &mut Report) {
-        for waiver in &self.all {
-            let what = &waiver.what;
-            let expires = waiver.expired_on(self.today).filter(|_| waiver.matched.get());
-            let finding = match expires {
-                Some(day) => Finding::warning(
-                    Code::WaiverExpired,
-                    format!("the waiver of {what} expired on {day}"),
-                )
-                .fix(Fix::advice("fix the fault, or set a later date")),
-                None if !waiver.matched.get() && (whole_policy || waiver.location.is_none()) => {
-                    Finding::warning(
-                        Code::WaiverUnused,
-                        format!("the waiver of {what} matches no finding"),
-                    )
-                    .fix(Fix::advice("remove it"))
-                }
-                None => continue,
+    /// Reports expired and unused waivers. A policy's waiver may be meant for another subject, so
+    /// it counts as unused only if `is_whole_policy` says that all subjects were checked.
+    pub fn check(&self, is_whole_policy: bool) -> Vec<Finding> {
+        let findings = self.all.iter().filter_map(|entry| {
+            let waiver @ Waiver { pattern, reason, location, .. } = &entry.waiver;
+            let (code, state, advice, expires) = if entry.has_matched.get() {
+                let day = waiver.past_expiry(self.today)?.to_string();
+                let advice = "fix the fault, or set a later date";
+                (Code::WaiverExpired, format!("expired on {day}"), advice, Some(day))
+            } else if is_whole_policy || location.is_none() {
+                (Code::WaiverUnused, "matches no finding".into(), "remove it", None)
+            } else {
+                return None;
             };
-            let evidence =
-                Evidence { code: what.code, expires: expires.map(|day| day.to_string()) };
-            let finding = finding
-                .package(what.package.as_deref())
-                .detail("reason", &waiver.reason)
-                .evidence(evidence);
-            report.add(Finding { location: waiver.location.clone(), ..finding });
-        }
+            let mut finding = Finding::warning(code, format!("the waiver of {pattern} {state}"))
+                .package(pattern.package.as_deref())
+                .detail("reason", reason)
+                .evidence(Evidence { code: pattern.code, expires });
+            finding.location = location.clone();
+            Some(finding.fix(Fix::advice(advice)))
+        });
+        findings.collect()
+    }
+
+    fn matching(&self, code: Code, package: Option<&str>) -> impl Iterator<Item = &TrackedWaiver> {
+        self.all.iter().map(Rc::as_ref).filter(move |it| it.waiver.pattern.matches(code, package))
     }
 }
 
-impl Ignore {
-    fn covers(&self, code: Code, package: Option<&str>) -> bool {
+impl WaiverPattern {
+    pub fn new(code: Code, package: Option<&str>) -> Self {
+        Self { code, package: package.map(|name| normalise(name.trim())) }
+    }
+
+    fn matches(&self, code: Code, package: Option<&str>) -> bool {
         code == self.code && (self.package.is_none() || self.package == package.map(normalise))
     }
 }
 
 impl Waiver {
-    fn expired_on(&self, today: Option<Date>) -> Option<Date> {
+    /// Returns the expiry date, if that is before `today`.
+    fn past_expiry(&self, today: Option<Date>) -> Option<Date> {
         self.expires.filter(|&day| Some(day) < today)
     }
 
@@ -168,16 +151,16 @@ fn today() -> Option<Date> {
     now.parse::<Datetime>().ok()?.date
 }
 
-impl FromStr for Ignore {
+impl FromStr for WaiverPattern {
     type Err = <Code as FromStr>::Err;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (code, package) = text.split_once(':').map_or((text, None), |(a, b)| (a, Some(b)));
-        Ok(Self { code: code.trim().parse()?, package: package.map(|name| normalise(name.trim())) })
+        Ok(Self::new(code.trim().parse()?, package))
     }
 }
 
-impl fmt::Display for Ignore {
+impl fmt::Display for WaiverPattern {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}", self.code)?;
         self.package.iter().try_for_each(|package| write!(f, ":{package}"))

@@ -1,4 +1,4 @@
-//! A file tree held in memory, whose contents are ranges of an archive or of a spool file.
+//! An in-memory file tree whose file contents are ranges of an archive or of a temporary file.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -7,24 +7,24 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::io::Errno;
 
-use super::rights::{Access, Rights, User};
-use super::{Blob, Entry, FileId, Kind, Metadata, confine};
+use super::permissions::{Access, Permissions, User};
+use super::{Blob, DirEntry, FileId, FileKind, Metadata, confine};
 
 /// Linux's `PATH_MAX`.
 pub(super) const MAX_PATH: usize = 4096;
-/// Real trees are a few dozen deep. The time to follow a path grows with the square of its depth.
+/// Real trees are a few dozen levels deep, and resolving a path is quadratic in its depth.
 const MAX_DEPTH: usize = 128;
-/// Each takes about 450 bytes, and one path implies as many as it is deep.
+/// A folder takes about 450 bytes of memory, and one path implies a folder for each component.
 const MAX_FOLDERS: usize = 500_000;
 
 #[derive(Debug, Clone)]
 pub struct Archive {
-    /// The root comes first. A node that is removed from its folder stays here, unreachable.
+    /// The root is at index 0. A removed node stays in this list, but is unreachable.
     nodes: Vec<Node>,
-    /// One for each node.
-    rights: Vec<Rights>,
+    /// The permissions of each node, in the same order.
+    perms: Vec<Permissions>,
     folders: usize,
-    /// Who reads it. Nothing is closed to the default, which is root.
+    /// The user whose access is checked. The default is root, who may read everything.
     pub(super) user: User,
 }
 
@@ -32,7 +32,7 @@ pub struct Archive {
 pub(super) enum Node {
     Directory(BTreeMap<OsString, usize>),
     File(Blob),
-    /// A file of this size whose contents were not kept.
+    /// The size of a file whose contents were not kept.
     Unread(u64),
     Link(PathBuf),
     Other,
@@ -43,12 +43,12 @@ impl Node {
         Self::Directory(BTreeMap::new())
     }
 
-    fn kind(&self) -> Kind {
+    fn kind(&self) -> FileKind {
         match self {
-            Self::Directory(_) => Kind::Directory,
-            Self::File(_) | Self::Unread(_) => Kind::File,
-            Self::Link(_) => Kind::Link,
-            Self::Other => Kind::Other,
+            Self::Directory(_) => FileKind::Directory,
+            Self::File(_) | Self::Unread(_) => FileKind::File,
+            Self::Link(_) => FileKind::Link,
+            Self::Other => FileKind::Other,
         }
     }
 }
@@ -57,7 +57,7 @@ impl Default for Archive {
     fn default() -> Self {
         Self {
             nodes: vec![Node::empty_directory()],
-            rights: vec![Rights::OPEN],
+            perms: vec![Permissions::DEFAULT],
             folders: 1,
             user: User::default(),
         }
@@ -73,15 +73,9 @@ impl Archive {
             Node::Unread(len) => *len,
             _ => 0,
         };
-        let id = FileId(0, index as u64);
-        Ok(Metadata {
-            kind: node.kind(),
-            len,
-            id,
-            permissions: self.rights[index].mode,
-            modified: None,
-            device: (0, 0),
-        })
+        let (kind, id) = (node.kind(), FileId(0, index as u64));
+        let permissions = self.perms[index].mode;
+        Ok(Metadata { kind, len, id, permissions, modified: None, device: (0, 0) })
     }
 
     pub(super) fn link_target(&self, path: &Path) -> io::Result<Option<PathBuf>> {
@@ -91,12 +85,11 @@ impl Archive {
         }
     }
 
-    pub(super) fn list(&self, path: &Path) -> io::Result<Vec<Entry>> {
-        let Node::Directory(children) = &self.nodes[self.allow(self.find(path)?, Access::Read)?]
-        else {
+    pub(super) fn list(&self, path: &Path) -> io::Result<Vec<DirEntry>> {
+        let Node::Directory(children) = self.readable_node(path)? else {
             return Err(Errno::NOTDIR.into());
         };
-        let entry = |(name, &index): (&OsString, &usize)| Entry {
+        let entry = |(name, &index): (&OsString, &usize)| DirEntry {
             name: name.clone(),
             kind: self.nodes[index].kind(),
         };
@@ -104,7 +97,7 @@ impl Archive {
     }
 
     pub(super) fn open(&self, path: &Path) -> io::Result<Blob> {
-        match &self.nodes[self.allow(self.find(path)?, Access::Read)?] {
+        match self.readable_node(path)? {
             Node::File(blob) => Ok(blob.clone()),
             Node::Unread(_) => Err(io::Error::other("its contents were not kept")),
             Node::Directory(_) => Err(Errno::ISDIR.into()),
@@ -112,48 +105,39 @@ impl Archive {
         }
     }
 
-    /// Adds a node in place of what was there. A folder laid over a folder keeps its contents.
-    pub(super) fn insert(&mut self, path: &Path, node: Node) -> io::Result<()> {
-        self.insert_with(path, node, Rights::OPEN)
-    }
-
-    pub(super) fn insert_with(
-        &mut self,
-        path: &Path,
-        node: Node,
-        rights: Rights,
-    ) -> io::Result<()> {
+    /// Adds a node, replacing any existing node. A folder that replaces a folder keeps its entries.
+    pub(super) fn insert(&mut self, path: &Path, node: Node, perms: Permissions) -> io::Result<()> {
         let path = self.resolve_folders(path)?;
         let is_merged = |index: &usize| {
-            node.kind() == Kind::Directory && self.nodes[*index].kind() == Kind::Directory
+            node.kind() == FileKind::Directory && self.nodes[*index].kind() == FileKind::Directory
         };
         let index = match self.find(&path).ok().filter(is_merged) {
             Some(folder) => folder,
-            None => self.add(node).and_then(|index| self.attach(&path, index).map(|()| index))?,
+            None => self.place(&path, node)?,
         };
-        self.rights[index] = rights;
+        self.perms[index] = perms;
         Ok(())
     }
 
-    pub(super) fn may_run(&self, path: &Path) -> bool {
-        self.find(path).is_ok_and(|index| self.rights[index].allow(&self.user, Access::Run))
+    pub(super) fn is_executable(&self, path: &Path) -> bool {
+        self.find(path).and_then(|index| self.check_access(index, Access::Execute)).is_ok()
     }
 
-    /// Adds a file at a path that is known to have no link in it, and gives its number.
-    pub(super) fn place(&mut self, path: &Path, file: Node) -> io::Result<u64> {
-        let index = self.add(file)?;
-        self.attach(path, index).map(|()| index as u64)
+    /// Adds a node at `path`, which must contain no symlinks, and returns the node's index.
+    pub(super) fn place(&mut self, path: &Path, node: Node) -> io::Result<usize> {
+        let index = self.add(node)?;
+        self.attach(path, index).map(|()| index)
     }
 
     pub(super) fn hard_link(&mut self, path: &Path, target: &Path) -> io::Result<()> {
         let index = self.find(&self.resolve_folders(target)?)?;
-        if self.nodes[index].kind() == Kind::Directory {
+        if self.nodes[index].kind() == FileKind::Directory {
             return Err(Errno::PERM.into());
         }
         self.attach(&self.resolve_folders(path)?, index)
     }
 
-    /// Removes what is at `path`, if anything is.
+    /// Removes the node at `path`, if it exists.
     pub(super) fn remove(&mut self, path: &Path) {
         if let (Some(folder), Some(name)) = (path.parent(), path.file_name())
             && let Some(children) = self.children_mut(folder)
@@ -162,8 +146,8 @@ impl Archive {
         }
     }
 
-    /// Removes everything in `folder`, if there is one.
-    pub(super) fn empty(&mut self, folder: &Path) {
+    /// Removes every entry of `folder`, if it exists.
+    pub(super) fn clear(&mut self, folder: &Path) {
         if let Some(children) = self.children_mut(folder) {
             children.clear();
         }
@@ -178,14 +162,14 @@ impl Archive {
         }
     }
 
-    /// Follows the links among a path's folders, which need not exist yet.
+    /// Resolves the symlinks in the parent folders of `path`, which need not exist yet.
     fn resolve_folders(&self, path: &Path) -> io::Result<PathBuf> {
         let link_target = |step: &Path| Ok(self.link_target(step).unwrap_or(None));
         if path.as_os_str().len() > MAX_PATH {
             return Err(Errno::NAMETOOLONG.into());
         }
         if names(path).count() > MAX_DEPTH {
-            return Err(past_limit(format!("a path is deeper than the limit of {MAX_DEPTH}")));
+            return Err(limit_error(format!("a path is deeper than the limit of {MAX_DEPTH}")));
         }
         match (path.parent(), path.file_name()) {
             (Some(folder), Some(name)) => Ok(confine::resolve(folder, link_target)?.join(name)),
@@ -194,21 +178,22 @@ impl Archive {
     }
 
     fn add(&mut self, node: Node) -> io::Result<usize> {
-        self.folders += usize::from(node.kind() == Kind::Directory);
+        self.folders += usize::from(node.kind() == FileKind::Directory);
         if self.folders > MAX_FOLDERS {
-            return Err(past_limit(format!("more folders than the limit of {MAX_FOLDERS}")));
+            return Err(limit_error(format!("more folders than the limit of {MAX_FOLDERS}")));
         }
         self.nodes.push(node);
-        self.rights.push(Rights::OPEN);
+        self.perms.push(Permissions::DEFAULT);
         Ok(self.nodes.len() - 1)
     }
 
+    /// Links the node at `index` into the tree at `path`, creating any missing parent folders.
     fn attach(&mut self, path: &Path, index: usize) -> io::Result<()> {
         let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
         let mut parent = 0;
         for step in names(folder) {
             parent = match self.child(parent, step) {
-                Ok(child) if self.nodes[child].kind() == Kind::Directory => child,
+                Ok(child) if self.nodes[child].kind() == FileKind::Directory => child,
                 _ => {
                     let folder = self.add(Node::empty_directory())?;
                     self.set_child(parent, step, folder)
@@ -234,15 +219,16 @@ impl Archive {
     }
 
     fn find(&self, path: &Path) -> io::Result<usize> {
-        names(path).try_fold(0, |parent, name| self.child(self.allow(parent, Access::Enter)?, name))
+        let step = |parent, name| self.child(self.check_access(parent, Access::Enter)?, name);
+        names(path).try_fold(0, step)
     }
 
-    fn allow(&self, index: usize, access: Access) -> io::Result<usize> {
-        if self.rights[index].allow(&self.user, access) {
-            Ok(index)
-        } else {
-            Err(Errno::ACCESS.into())
-        }
+    fn readable_node(&self, path: &Path) -> io::Result<&Node> {
+        Ok(&self.nodes[self.check_access(self.find(path)?, Access::Read)?])
+    }
+
+    fn check_access(&self, index: usize, access: Access) -> io::Result<usize> {
+        self.perms[index].allow(&self.user, access).then_some(index).ok_or(Errno::ACCESS.into())
     }
 }
 
@@ -250,7 +236,7 @@ fn names(path: &Path) -> impl Iterator<Item = &OsStr> {
     path.components().filter(|step| matches!(step, Component::Normal(_))).map(Component::as_os_str)
 }
 
-fn past_limit(reason: String) -> io::Error {
+fn limit_error(reason: String) -> io::Error {
     io::Error::new(io::ErrorKind::FileTooLarge, reason)
 }
 
@@ -259,10 +245,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn implied_folders_count_against_the_limits() {
+    fn counts_implied_folders_against_limits() {
+        let too_deep = "/a".repeat(129);
         let mut archive = Archive { folders: MAX_FOLDERS - 3, ..Archive::default() };
-        let mut insert = |path: &str| archive.insert(path.as_ref(), Node::Other);
-        assert!(insert(&"/a".repeat(129)).unwrap_err().to_string().contains("deeper"));
+        let mut insert = |path| archive.insert(Path::new(path), Node::Other, Permissions::DEFAULT);
+        assert!(insert(too_deep.as_str()).unwrap_err().to_string().contains("deeper"));
         insert("/a/b/c/file").unwrap();
         insert("/a/b/c/another").unwrap();
         assert!(insert("/d/file").unwrap_err().to_string().contains("more folders"));

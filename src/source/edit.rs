@@ -10,17 +10,17 @@ use super::saving;
 use crate::error::{AtPath, Error, Result};
 use crate::safe_url::redact;
 
-/// Its `Debug` leaves out the contents, which may hold credentials.
+/// The old and new contents of a file. `Debug` shows only the diff, with credentials redacted.
 #[derive(Clone)]
-pub struct Edit {
+pub struct FileRewrite {
     pub path: PathBuf,
-    /// The contents that the change was worked out from.
+    /// The contents from which the edit was computed.
     pub before: Vec<u8>,
     pub after: Vec<u8>,
 }
 
-impl Edit {
-    /// The changed lines alone, in the unified format.
+impl FileRewrite {
+    /// Returns a unified diff without context lines, with credentials redacted.
     pub fn diff(&self) -> String {
         let [before, after] = [&self.before, &self.after].map(|it| String::from_utf8_lossy(it));
         let name = self.path.display().to_string();
@@ -29,7 +29,7 @@ impl Edit {
         redact(&text).into_owned()
     }
 
-    /// Replaces the file in one step, unless it has changed since it was read.
+    /// Replaces the file atomically where possible. Fails if it has changed since it was read.
     pub fn write(&self) -> Result<()> {
         if fs::read(&self.path).at(&self.path)? != self.before {
             return Err(Error::invalid(&self.path, "it has changed since it was read"));
@@ -42,7 +42,7 @@ impl Edit {
     }
 }
 
-impl fmt::Debug for Edit {
+impl fmt::Debug for FileRewrite {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.diff())
     }

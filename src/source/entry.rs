@@ -1,4 +1,4 @@
-//! What a folder or `stat` tells of a file.
+//! File types, folder entries and `stat` metadata.
 
 use std::ffi::OsString;
 use std::fs;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum FileKind {
     File,
     Directory,
     Link,
@@ -17,53 +17,49 @@ pub enum Kind {
     Other,
 }
 
-/// The same for every hard link to a file.
+/// A file's device and inode numbers, which all its hard links share.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct FileId(pub(super) u64, pub(super) u64);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Metadata {
-    pub kind: Kind,
+    pub kind: FileKind,
     pub len: u64,
     pub id: FileId,
     pub permissions: u32,
-    /// Unknown in an archive.
+    /// The modification time, which is `None` in an archive.
     pub modified: Option<SystemTime>,
     /// The major and minor numbers of a device node.
     pub device: (u32, u32),
 }
 
 #[derive(Debug)]
-pub struct Entry {
+pub struct DirEntry {
     pub name: OsString,
-    pub kind: Kind,
+    pub kind: FileKind,
 }
 
-impl From<fs::FileType> for Kind {
+impl From<fs::FileType> for FileKind {
     fn from(file_type: fs::FileType) -> Self {
-        if file_type.is_file() {
-            Self::File
-        } else if file_type.is_dir() {
-            Self::Directory
-        } else if file_type.is_symlink() {
-            Self::Link
-        } else if file_type.is_char_device() {
-            Self::CharacterDevice
-        } else {
-            Self::Other
+        match file_type {
+            _ if file_type.is_file() => Self::File,
+            _ if file_type.is_dir() => Self::Directory,
+            _ if file_type.is_symlink() => Self::Link,
+            _ if file_type.is_char_device() => Self::CharacterDevice,
+            _ => Self::Other,
         }
     }
 }
 
 impl From<fs::Metadata> for Metadata {
-    fn from(found: fs::Metadata) -> Self {
+    fn from(stat: fs::Metadata) -> Self {
         Self {
-            kind: found.file_type().into(),
-            len: found.len(),
-            id: FileId(found.dev(), found.ino()),
-            permissions: found.mode() & 0o7777,
-            modified: found.modified().ok(),
-            device: (rustix::fs::major(found.rdev()), rustix::fs::minor(found.rdev())),
+            kind: stat.file_type().into(),
+            len: stat.len(),
+            id: FileId(stat.dev(), stat.ino()),
+            permissions: stat.mode() & 0o7777,
+            modified: stat.modified().ok(),
+            device: (rustix::fs::major(stat.rdev()), rustix::fs::minor(stat.rdev())),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A place in a file, as reports show it.
+//! A path and an optional line number, as reports show them.
 
 use schemars::JsonSchema;
 use serde::Serialize;

@@ -1,5 +1,5 @@
-//! Where bytes come from: this machine, a root folder, or an archive. Every read of the system
-//! under inspection goes through [`Source`], so the code above it cannot tell them apart.
+//! Reads files from this machine, a root folder or an archive. Every read of the inspected system
+//! goes through [`Source`], so other modules treat all three alike.
 
 mod archive;
 mod blob;
@@ -10,14 +10,14 @@ pub mod image;
 mod location;
 mod overlay;
 pub mod paths;
+mod permissions;
 mod progress;
 pub mod remote;
-mod rights;
 pub mod saving;
-mod scratch;
 mod sha256;
 pub mod staging;
 mod system;
+mod temp_folder;
 pub mod wheel;
 
 use std::os::unix::fs::OpenOptionsExt;
@@ -25,41 +25,43 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
+use itertools::Itertools;
+
 use self::archive::Archive;
 pub use self::blob::Blob;
-pub use self::edit::Edit;
-pub use self::entry::{Entry, FileId, Kind, Metadata};
+pub use self::edit::FileRewrite;
+pub use self::entry::{DirEntry, FileId, FileKind, Metadata};
 pub use self::location::Location;
 pub use self::overlay::Overlay;
 pub use self::progress::Progress;
-pub use self::scratch::Scratch;
 pub use self::sha256::Sha256;
 pub use self::system::{System, Variables};
+pub use self::temp_folder::TempFolder;
 
-/// The largest file that is read whole. A wheel's `RECORD` reaches a few megabytes.
-const WHOLE_FILE_LIMIT: u64 = 64 << 20;
+/// The largest file that is read into memory. A wheel's `RECORD` reaches a few megabytes.
+const MAX_FILE_SIZE: u64 = 64 << 20;
 
-/// How much of a file the kernel reads to tell how to run it. An image keeps this much of every file.
+/// The bytes that the kernel reads to decide how to run a file. Images keep this much of each file.
 pub const HEAD_LEN: u64 = 256;
 
-/// Through `..` or links, a short pattern in an inspected file could match without end.
-const GLOB_LIMIT: usize = 50_000;
+/// Without a limit, a short pattern with `..` or symlinks could match endlessly.
+const MAX_MATCHES: usize = 50_000;
 
-/// How many threads read files. On a server with hundreds of cores, starting one for each would
-/// take longer than the work.
+/// Returns the number of threads that read files. It is capped because, on a server with hundreds
+/// of cores, starting a thread for each core would take longer than the work.
 pub fn reader_threads() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from).min(16)
 }
 
-/// A file tree. Cheap to clone.
+/// A file tree. Cloning is cheap.
 #[derive(Debug, Clone)]
 pub enum Source {
     Live,
-    /// A folder that stands for `/`. No path or link leads out of it.
+    /// A folder that acts as `/`. No path or symlink can escape it.
     Folder(PathBuf),
     Archive(Arc<Archive>),
-    /// Another tree, as it would be with some files added and some removed.
-    Changed(Arc<Source>, Arc<Overlay>),
+    /// Another tree with some files added and some removed, in memory only.
+    Overlaid(Arc<Source>, Arc<Overlay>),
 }
 
 impl Source {
@@ -67,31 +69,30 @@ impl Source {
         Self::Archive(Arc::default())
     }
 
-    /// The tree under `root`, which is not resolved: `/proc/PID/root` reads as a link to `/`, and
-    /// leads into another mount namespace.
-    pub fn inside(&self, root: &Path) -> Self {
+    /// Returns the tree under `root`. On this machine `root` is not resolved, because
+    /// `/proc/PID/root` reads as a symlink to `/` but leads into another mount namespace.
+    pub fn rooted_at(&self, root: &Path) -> Self {
         match self {
             Self::Live => Self::Folder(root.join("")),
             Self::Folder(outer) => self
                 .canonicalize(root)
                 .map_or_else(|_| Self::empty(), |real| Self::Folder(paths::under(outer, &real))),
-            Self::Archive(_) | Self::Changed(..) => Self::empty(),
+            Self::Archive(_) | Self::Overlaid(..) => Self::empty(),
         }
     }
 
-    /// Where a file at `path` would really lie: with the links among its folders followed, as far as
-    /// those exist.
+    /// Returns where a file at `path` would be created, following the parent symlinks that exist.
     pub fn destination(&self, path: &Path) -> io::Result<PathBuf> {
         let link_target = |step: &Path| Ok(self.link_target(step).unwrap_or(None));
-        let folder = confine::resolve(paths::folder_of(path), link_target)?;
+        let folder = confine::resolve(paths::parent(path), link_target)?;
         Ok(folder.join(path.file_name().unwrap_or_default()))
     }
 
-    /// Follows links.
+    /// Returns the metadata of `path`, following symlinks.
     pub fn metadata(&self, path: &Path) -> io::Result<Metadata> {
         match self {
             Self::Live => fs::metadata(path).map(Metadata::from),
-            _ => self.entry(&self.canonicalize(path)?),
+            _ => self.lstat(&self.canonicalize(path)?),
         }
     }
 
@@ -100,29 +101,27 @@ impl Source {
     }
 
     pub fn is_dir(&self, path: impl AsRef<Path>) -> bool {
-        self.metadata(path.as_ref()).is_ok_and(|found| found.kind == Kind::Directory)
+        self.metadata(path.as_ref()).is_ok_and(|found| found.kind == FileKind::Directory)
     }
 
     pub fn is_file(&self, path: impl AsRef<Path>) -> bool {
-        self.metadata(path.as_ref()).is_ok_and(|found| found.kind == Kind::File)
+        self.metadata(path.as_ref()).is_ok_and(|found| found.kind == FileKind::File)
     }
 
-    /// Whether it is a file that may be executed.
-    pub fn may_run(&self, path: &Path) -> bool {
-        self.is_file(path)
-            && match self {
-                Self::Archive(archive) => {
-                    self.canonicalize(path).is_ok_and(|real| archive.may_run(&real))
-                }
-                _ => self.metadata(path).is_ok_and(|found| found.permissions & 0o111 != 0),
-            }
+    /// Returns whether `path` is a regular file with execute permission.
+    pub fn is_executable(&self, path: &Path) -> bool {
+        match self {
+            _ if !self.is_file(path) => false,
+            Self::Archive(tree) => self.canonicalize(path).is_ok_and(|it| tree.is_executable(&it)),
+            _ => self.metadata(path).is_ok_and(|found| found.permissions & 0o111 != 0),
+        }
     }
 
-    /// Whether it is a folder that may be made the working one.
-    pub fn may_enter(&self, path: &Path) -> bool {
-        // A name is looked up only in a folder that may be entered, whether or not it exists.
-        let inside = self.canonicalize(path).and_then(|real| self.entry(&real.join("any")));
-        self.is_dir(path) && !inside.is_err_and(|it| it.kind() == io::ErrorKind::PermissionDenied)
+    /// Returns whether `chdir` to `path` would succeed.
+    pub fn can_enter(&self, path: &Path) -> bool {
+        // Looking up any name, even a missing one, needs search permission on the folder.
+        let lookup = self.canonicalize(path).and_then(|real| self.lstat(&real.join("any")));
+        self.is_dir(path) && !lookup.is_err_and(|it| it.kind() == io::ErrorKind::PermissionDenied)
     }
 
     pub fn canonicalize(&self, path: &Path) -> io::Result<PathBuf> {
@@ -132,7 +131,7 @@ impl Source {
         }
     }
 
-    /// What `path` points at, if it is a symbolic link.
+    /// Returns the target of `path`, if it is a symlink.
     pub fn read_link(&self, path: &Path) -> Option<PathBuf> {
         if let Self::Live = self {
             return fs::read_link(path).ok();
@@ -141,44 +140,39 @@ impl Source {
         self.link_target(&folder.join(path.file_name()?)).ok()?
     }
 
-    /// A folder's entries, in the order in which the file system gives them.
-    pub fn read_dir(&self, path: &Path) -> io::Result<Vec<Entry>> {
+    /// Returns a folder's entries in the file system's order.
+    pub fn read_dir(&self, path: &Path) -> io::Result<Vec<DirEntry>> {
         let on_disk = match self {
             Self::Live => path.to_owned(),
             Self::Folder(root) => paths::under(root, &self.canonicalize(path)?),
             Self::Archive(archive) => return archive.list(&self.canonicalize(path)?),
-            Self::Changed(base, overlay) => {
+            Self::Overlaid(base, overlay) => {
                 let real = self.canonicalize(path)?;
                 return overlay.list(&real, || base.read_dir(&real));
             }
         };
-        fs::read_dir(on_disk)?
-            .map(|entry| {
-                let entry = entry?;
-                Ok(Entry { name: entry.file_name(), kind: entry.file_type()?.into() })
-            })
-            .collect()
+        let entry =
+            |it: fs::DirEntry| Ok(DirEntry { name: it.file_name(), kind: it.file_type()?.into() });
+        fs::read_dir(on_disk)?.map(|result| entry(result?)).collect()
     }
 
-    /// The sorted paths in a folder; none if it cannot be read.
+    /// Returns the sorted paths in `folder`, or an empty list if it cannot be read.
     pub fn children(&self, folder: impl AsRef<Path>) -> Vec<PathBuf> {
         let folder = folder.as_ref();
         let entries = self.read_dir(folder).unwrap_or_default();
-        let mut children: Vec<_> = entries.iter().map(|entry| folder.join(&entry.name)).collect();
-        children.sort_unstable();
-        children
+        entries.iter().map(|entry| folder.join(&entry.name)).sorted_unstable().collect()
     }
 
-    /// Expands a pattern under `base`, which is taken literally. Dangling links count as matches.
-    /// `**` stands for any number of folders, and follows no link.
+    /// Expands `pattern` under the literal path `base`. Dangling symlinks count as matches. `**`
+    /// matches any number of folders, and does not follow symlinks.
     pub fn glob(&self, base: impl AsRef<Path>, pattern: &str) -> Vec<PathBuf> {
         let mut matches = vec![base.as_ref().to_owned()];
         for part in pattern.split('/').filter(|part| !part.is_empty()) {
             if part == "**" {
                 let mut next = 0;
-                while let Some(folder) = matches.get(next).filter(|_| next < GLOB_LIMIT).cloned() {
+                while let Some(folder) = matches.get(next).filter(|_| next < MAX_MATCHES).cloned() {
                     let inner = self.read_dir(&folder).unwrap_or_default().into_iter();
-                    let inner = inner.filter(|entry| entry.kind == Kind::Directory);
+                    let inner = inner.filter(|entry| entry.kind == FileKind::Directory);
                     matches.extend(inner.map(|entry| folder.join(entry.name)));
                     next += 1;
                 }
@@ -187,7 +181,7 @@ impl Source {
                 let Ok(wildcard) = glob::Pattern::new(part) else { return Vec::new() };
                 let children = matches.iter().flat_map(|folder| self.children(folder));
                 let matching = children.filter(|path| wildcard.matches(&paths::file_name(path)));
-                matches = matching.take(GLOB_LIMIT).collect();
+                matches = matching.take(MAX_MATCHES).collect();
             } else {
                 matches.iter_mut().for_each(|path| path.push(part));
                 matches.retain(|path| self.exists(path) || self.read_link(path).is_some());
@@ -196,13 +190,13 @@ impl Source {
         matches
     }
 
-    /// Opens a regular file. Anything else is refused unopened: a FIFO would block.
+    /// Opens a regular file. Any other type is rejected without opening it, as a FIFO would block.
     pub fn open(&self, path: &Path) -> io::Result<Blob> {
         let blob = match self {
             Self::Live => Blob::open(path),
             Self::Folder(root) => Blob::open(&paths::under(root, &self.canonicalize(path)?)),
             Self::Archive(archive) => archive.open(&self.canonicalize(path)?),
-            Self::Changed(base, overlay) => {
+            Self::Overlaid(base, overlay) => {
                 let real = self.canonicalize(path)?;
                 return overlay.open(&real, || base.open(&real));
             }
@@ -210,12 +204,12 @@ impl Source {
         blob.inspect(|_| tracing::debug!(?path, "read"))
     }
 
-    /// `/dev/kmsg`, or a copy of what it gave. The device never blocks, and no other is opened.
+    /// Opens `/dev/kmsg`, or a regular file at that path, without blocking. Rejects other devices.
     pub fn open_kernel_log(&self) -> io::Result<fs::File> {
-        const DEVICE: (u32, u32) = (1, 11);
+        const KMSG_DEVICE: (u32, u32) = (1, 11);
         let path = self.canonicalize("/dev/kmsg".as_ref())?;
         let found = self.metadata(&path)?;
-        let is_log = found.kind == Kind::File || found.device == DEVICE;
+        let is_log = found.kind == FileKind::File || found.device == KMSG_DEVICE;
         let on_disk = match self {
             Self::Live if is_log => path,
             Self::Folder(root) if is_log => paths::under(root, &path),
@@ -226,29 +220,29 @@ impl Source {
 
     pub fn read(&self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
         let blob = self.open(path.as_ref())?;
-        if blob.len() > WHOLE_FILE_LIMIT {
-            let reason = format!("larger than the limit of {} MiB", WHOLE_FILE_LIMIT >> 20);
+        if blob.len() > MAX_FILE_SIZE {
+            let reason = format!("larger than the limit of {} MiB", MAX_FILE_SIZE >> 20);
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, reason));
         }
-        blob.prefix(WHOLE_FILE_LIMIT)
+        blob.prefix(MAX_FILE_SIZE)
     }
 
     pub fn read_text(&self, path: impl AsRef<Path>) -> io::Result<String> {
         Ok(String::from_utf8_lossy(&self.read(path)?).into_owned())
     }
 
-    /// The trimmed text of a one-value file, such as those in `/sys`.
+    /// Returns the trimmed text of a file that holds one value, such as a file in `/sys`.
     pub fn read_value(&self, path: impl AsRef<Path>) -> Option<String> {
         self.read_text(path).ok().map(|text| text.trim().to_owned())
     }
 
-    /// Describes a path that has no link among its folders, without following a link at its end.
-    fn entry(&self, path: &Path) -> io::Result<Metadata> {
+    /// Returns the metadata of `path` without following a final symlink. Its parent is resolved.
+    fn lstat(&self, path: &Path) -> io::Result<Metadata> {
         match self {
             Self::Live => fs::symlink_metadata(path).map(Metadata::from),
             Self::Folder(root) => fs::symlink_metadata(paths::under(root, path)).map(Into::into),
             Self::Archive(archive) => archive.metadata(path),
-            Self::Changed(base, overlay) => overlay.metadata(path, || base.entry(path)),
+            Self::Overlaid(base, overlay) => overlay.metadata(path, || base.lstat(path)),
         }
     }
 
@@ -257,7 +251,7 @@ impl Source {
             Self::Live => path.to_owned(),
             Self::Folder(root) => paths::under(root, path),
             Self::Archive(archive) => return archive.link_target(path),
-            Self::Changed(base, overlay) => {
+            Self::Overlaid(base, overlay) => {
                 return overlay.link_target(path, || base.link_target(path));
             }
         };

@@ -1,5 +1,5 @@
-//! Files added to a tree and removed from it, in memory. Every path here has no links in it, and
-//! each `in_base` gives the answer of the tree underneath.
+//! Adds files to a tree and removes files from it, in memory. Paths must contain no symlinks. Each
+//! `in_base` argument performs the same operation on the underlying tree.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,9 +9,9 @@ use rustc_hash::FxHashSet;
 use rustix::io::Errno;
 
 use super::archive::{Archive, Node};
-use super::{Blob, Entry, FileId, Kind, Metadata};
+use super::{Blob, DirEntry, FileId, FileKind, Metadata};
 
-/// No file system has this number, so an added file is never taken for one of the base's.
+/// No real device has this number, so an added file never shares an ID with a file of the base.
 const DEVICE: u64 = u64::MAX;
 
 /// The difference between two file trees. An added file has a name and a size, and no contents.
@@ -23,10 +23,10 @@ pub struct Overlay {
 
 impl Overlay {
     pub fn add(&mut self, path: &Path, len: u64) -> io::Result<FileId> {
-        Ok(FileId(DEVICE, self.added.place(path, Node::Unread(len))?))
+        Ok(FileId(DEVICE, self.added.place(path, Node::Unread(len))? as u64))
     }
 
-    /// Removes a file, or a folder with all that is in it.
+    /// Removes a file, or a folder and all its contents.
     pub fn remove(&mut self, path: &Path) {
         self.added.remove(path);
         self.removed.insert(path.to_owned());
@@ -37,7 +37,8 @@ impl Overlay {
         path: &Path,
         in_base: impl FnOnce() -> io::Result<Metadata>,
     ) -> io::Result<Metadata> {
-        self.first_of(path, in_base, || self.added_metadata(path))
+        let with_device = |it: Metadata| Metadata { id: FileId(DEVICE, it.id.1), ..it };
+        self.look_up(path, in_base, || self.added.metadata(path).map(with_device))
     }
 
     pub(super) fn link_target(
@@ -45,7 +46,7 @@ impl Overlay {
         path: &Path,
         in_base: impl FnOnce() -> io::Result<Option<PathBuf>>,
     ) -> io::Result<Option<PathBuf>> {
-        self.first_of(path, in_base, || self.added.link_target(path))
+        self.look_up(path, in_base, || self.added.link_target(path))
     }
 
     pub(super) fn open(
@@ -53,36 +54,32 @@ impl Overlay {
         path: &Path,
         in_base: impl FnOnce() -> io::Result<Blob>,
     ) -> io::Result<Blob> {
-        self.first_of(path, in_base, || self.added.open(path))
+        self.look_up(path, in_base, || self.added.open(path))
     }
 
     pub(super) fn list(
         &self,
         folder: &Path,
-        in_base: impl FnOnce() -> io::Result<Vec<Entry>>,
-    ) -> io::Result<Vec<Entry>> {
-        let mut entries = self.first_of(folder, in_base, || self.added.list(folder))?;
+        in_base: impl FnOnce() -> io::Result<Vec<DirEntry>>,
+    ) -> io::Result<Vec<DirEntry>> {
+        let mut entries = self.look_up(folder, in_base, || self.added.list(folder))?;
         entries.retain(|entry| !self.removed.contains(&folder.join(&entry.name)));
         let added = self.added.list(folder).unwrap_or_default();
         Ok(added.into_iter().chain(entries).unique_by(|entry| entry.name.clone()).collect())
     }
 
-    fn first_of<T>(
+    /// Asks the base first, unless `path` was removed or replaced, and then the added files.
+    fn look_up<T>(
         &self,
         path: &Path,
         in_base: impl FnOnce() -> io::Result<T>,
         in_added: impl FnOnce() -> io::Result<T>,
     ) -> io::Result<T> {
-        let is_hidden = self.added.metadata(path).is_ok_and(|added| added.kind == Kind::File)
+        let is_hidden = self.added.metadata(path).is_ok_and(|added| added.kind == FileKind::File)
             || path.ancestors().any(|ancestor| self.removed.contains(ancestor));
         match if is_hidden { Err(Errno::NOENT.into()) } else { in_base() } {
-            Err(absent) if absent.kind() == io::ErrorKind::NotFound => in_added(),
-            answer => answer,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => in_added(),
+            result => result,
         }
-    }
-
-    fn added_metadata(&self, path: &Path) -> io::Result<Metadata> {
-        let metadata = self.added.metadata(path)?;
-        Ok(Metadata { id: FileId(DEVICE, metadata.id.1), ..metadata })
     }
 }

@@ -1,8 +1,9 @@
-//! Operations on paths that touch no file.
+//! Path operations that do not access the file system.
 
 use std::borrow::Cow;
 use std::path::{Component, Path, PathBuf};
 
+/// Joins `path` to `root`, even if `path` is absolute.
 pub fn under(root: &Path, path: &Path) -> PathBuf {
     root.join(path.strip_prefix("/").unwrap_or(path))
 }
@@ -11,16 +12,16 @@ pub fn file_name(path: &Path) -> Cow<'_, str> {
     path.file_name().unwrap_or_default().to_string_lossy()
 }
 
-pub fn folder_of(path: &Path) -> &Path {
+pub fn parent(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
-/// As [`folder_of`], but `.` for a bare name, so that the folder can be opened.
-pub fn folder_or_dot(path: &Path) -> &Path {
+/// Returns the parent of `path`, or `.` for a bare file name, so that the result can be opened.
+pub fn parent_or_dot(path: &Path) -> &Path {
     path.parent().filter(|folder| *folder != "").unwrap_or(".".as_ref())
 }
 
-/// `./uv.lock` gives `uv.lock`.
+/// Turns `./uv.lock` into `uv.lock`.
 pub fn without_leading_dot(path: &Path) -> PathBuf {
     path.strip_prefix(".").unwrap_or(path).to_owned()
 }
@@ -29,21 +30,21 @@ pub fn text(path: &Path) -> String {
     path.display().to_string()
 }
 
-/// Removes `.` and `..` as if no folder were a link.
-pub fn tidy(path: &Path) -> PathBuf {
-    let mut tidied = PathBuf::new();
+/// Removes `.` and `..` lexically, ignoring symlinks.
+pub fn normalise(path: &Path) -> PathBuf {
+    let mut normalised = PathBuf::new();
     for step in path.components() {
         match step {
-            Component::ParentDir => _ = tidied.pop(),
+            Component::ParentDir => _ = normalised.pop(),
             Component::CurDir => {}
-            step => tidied.push(step),
+            step => normalised.push(step),
         }
     }
-    tidied
+    normalised
 }
 
-/// Whether a name ends in `.so`, or in `.so` and a version such as `12`, `1.0.2k` or
-/// `1.3.1.zlib-ng`. A further extension, as in `libx.so.1.hmac`, makes it another kind of file.
+/// Returns whether a file name ends in `.so`, optionally followed by a version such as `12`,
+/// `1.0.2k` or `1.3.1.zlib-ng`. A name with another extension, such as `libx.so.1.hmac`, does not.
 pub fn is_shared_object(path: &[u8]) -> bool {
     let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
     let is_extension = |part: &[u8]| {
@@ -59,15 +60,12 @@ pub fn is_shared_object(path: &[u8]) -> bool {
         || memchr::memmem::rfind(name, b".so.").is_some_and(|at| is_version(&name[at + 4..]))
 }
 
-/// `libcudart.so.12` and `libcudart.so` both give `libcudart`.
+/// Returns `libcudart` for both `libcudart.so.12` and `libcudart.so`.
 pub fn library_stem(name: &str) -> &str {
-    let dots = name.match_indices('.');
-    dots.map(|(at, _)| name.split_at(at))
-        .find(|(_, rest)| rest.starts_with(".so"))
-        .map_or(name, |(stem, _)| stem)
+    name.split_once(".so").map_or(name, |(stem, _)| stem)
 }
 
-/// `libcudart.so.12.8.90` gives `12.8.90`.
+/// Returns `12.8.90` for `libcudart.so.12.8.90`.
 pub fn library_version(name: &str) -> Option<&str> {
     name.split_once(".so.").map(|(_, version)| version)
 }
@@ -77,7 +75,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn shared_objects_are_known_by_name() {
+    fn recognises_shared_objects_by_name() {
         for name in ["a.so", "libc.so.6", "_C.cpython-311-x86_64-linux-gnu.so", "libx.so.1.2.3"] {
             assert!(is_shared_object(name.as_bytes()), "{name}");
         }

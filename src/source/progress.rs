@@ -1,13 +1,13 @@
-//! How far a long read has come: a bar on a terminal, and a few plain lines in a log.
+//! Shows the progress of a long read: a bar on a terminal, or a few plain lines in a log.
 
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 
-/// A log gets at most this many lines, and at most one for each `LEAST_STEP` bytes.
-const LINES: u64 = 10;
-const LEAST_STEP: u64 = 256 << 20;
+/// A log gets at most this many lines, and at most one for every `MIN_STEP` bytes.
+const MAX_LINES: u64 = 10;
+const MIN_STEP: u64 = 256 << 20;
 
 #[derive(Debug)]
 pub struct Progress {
@@ -28,15 +28,15 @@ impl Progress {
     pub fn advance(&self, bytes: u64) {
         self.bar.inc(bytes);
         let before = self.done.fetch_add(bytes, Ordering::Relaxed);
-        let (done, step) = (before + bytes, LEAST_STEP.max(self.total / LINES));
+        let (done, step) = (before + bytes, MIN_STEP.max(self.total / MAX_LINES));
         if self.bar.is_hidden() && done / step > before / step {
             let (done, total) = (HumanBytes(done), HumanBytes(self.total));
-            // A closed log is no reason to stop.
+            // A closed stderr must not stop the read.
             let _ = writeln!(io::stderr(), "{}: {done} of {total}", self.title);
         }
     }
 
-    /// Counts bytes that were passed over, which is too quick to be worth a line.
+    /// Counts skipped bytes without logging a line, since skipping takes no time.
     pub fn skip(&self, bytes: u64) {
         self.bar.inc(bytes);
         self.done.fetch_add(bytes, Ordering::Relaxed);

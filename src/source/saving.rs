@@ -1,4 +1,4 @@
-//! Writing a file that the user has named.
+//! Writes the user's output files, atomically where possible.
 
 use std::fs;
 use std::io::ErrorKind::{NotFound, PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
@@ -6,16 +6,15 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use super::paths;
+use super::{confine, paths};
 
-/// The file that a write to this path reaches, whether or not it exists yet.
+/// Returns the file that a write to `path` would reach, whether or not that file exists yet.
 pub fn destination(path: &Path) -> PathBuf {
     let mut path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    // As many links as Linux follows.
-    for _ in 0..40 {
-        let Ok(folder) = paths::folder_of(&path).canonicalize() else { break };
+    for _ in 0..confine::MAX_LINKS {
+        let Ok(folder) = paths::parent(&path).canonicalize() else { break };
         path = folder.join(path.file_name().unwrap_or_default());
-        // A link there stands for a descriptor, such as standard output, and not for a name.
+        // A symlink in `/proc` refers to a file descriptor, such as stdout, and not to a path.
         let Some(target) = path.read_link().ok().filter(|_| !path.starts_with("/proc")) else {
             break;
         };
@@ -24,29 +23,29 @@ pub fn destination(path: &Path) -> PathBuf {
     path
 }
 
-/// An earlier file stays whole if this fails. One that cannot be replaced, such as a pipe or a file
-/// that is mounted into a container, is written in place.
+/// Replaces a file atomically, so that a failure leaves the old contents intact. A file that cannot
+/// be replaced, such as a pipe or a file mounted into a container, is written in place.
 pub fn save(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let file = destination(path);
-    let earlier = fs::symlink_metadata(&file).ok();
-    if earlier.as_ref().is_some_and(|it| !it.is_file()) {
+    let existing = fs::symlink_metadata(&file).ok();
+    if existing.as_ref().is_some_and(|it| !it.is_file()) {
         return fs::write(path, bytes);
     }
-    replace(&file, earlier, bytes).or_else(|error| match error.kind() {
+    replace(&file, existing, bytes).or_else(|error| match error.kind() {
         PermissionDenied | ReadOnlyFilesystem | ResourceBusy | NotFound => fs::write(path, bytes),
         _ => Err(error),
     })
 }
 
-fn replace(file: &Path, earlier: Option<fs::Metadata>, bytes: &[u8]) -> io::Result<()> {
+fn replace(file: &Path, existing: Option<fs::Metadata>, bytes: &[u8]) -> io::Result<()> {
     let mut staged = tempfile::Builder::new()
         .permissions(fs::Permissions::from_mode(0o666))
-        .tempfile_in(paths::folder_of(file))?;
-    if let Some(earlier) = earlier {
-        // A rename alone would also replace a file that may not be written.
+        .tempfile_in(paths::parent(file))?;
+    if let Some(existing) = existing {
+        // Check for write permission, because a rename would also replace a read-only file.
         fs::File::options().write(true).open(file)?;
-        fchown(&staged, Some(earlier.uid()), Some(earlier.gid()))?;
-        staged.as_file().set_permissions(earlier.permissions())?;
+        fchown(&staged, Some(existing.uid()), Some(existing.gid()))?;
+        staged.as_file().set_permissions(existing.permissions())?;
     }
     staged.as_file_mut().write_all(bytes)?;
     staged.as_file().sync_all()?;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Blob;
 
-/// Displays and parses as hexadecimal.
+/// A SHA-256 hash, which is displayed and parsed as hexadecimal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Sha256(pub [u8; 32]);
 

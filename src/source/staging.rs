@@ -1,4 +1,4 @@
-//! Cache entries that are still being written, and the removal of those that killed runs left.
+//! Stages cache entries while they are written, and removes the entries that killed runs left.
 //!
 //! A writer holds a lock on its file, and the kernel drops that lock however the process ends. A
 //! file that can be locked therefore has no writer.
@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 
 const PREFIX: &str = ".tmp";
 
-/// A locked temporary file in `folder`, to be renamed with `persist` once it is whole.
+/// Creates a locked temporary file in `folder`. Rename it with `persist` once it is complete.
 pub fn create(folder: &Path, mode: u32) -> io::Result<NamedTempFile> {
     fs::create_dir_all(folder)?;
     loop {
@@ -20,7 +20,7 @@ pub fn create(folder: &Path, mode: u32) -> io::Result<NamedTempFile> {
             .prefix(PREFIX)
             .permissions(Permissions::from_mode(mode))
             .tempfile_in(folder)?;
-        // On a file system without locks, `remove_abandoned` cannot take one either.
+        // If the file system lacks locks, `remove_abandoned` cannot lock the file either.
         let _ = staged.as_file().lock();
         // Another run may have removed the file in the moment before it was locked.
         if staged.as_file().metadata()?.nlink() > 0 {
@@ -29,8 +29,8 @@ pub fn create(folder: &Path, mode: u32) -> io::Result<NamedTempFile> {
     }
 }
 
-/// Removes the files that [`create`] made in `folder` for runs that have ended. A file that cannot
-/// be removed only takes up room, so that is no error.
+/// Removes the files that [`create`] made in `folder` for runs that have ended. Failures are
+/// ignored, since a leftover file only wastes space.
 pub fn remove_abandoned(folder: &Path) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
@@ -49,7 +49,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_file_without_a_writer_is_removed() {
+    fn removes_only_unlocked_files() {
         let folder = tempfile::tempdir().unwrap();
         let in_use = create(folder.path(), 0o600).unwrap();
         let [abandoned, entry] = [".tmpAb12Cd", "entry"].map(|name| folder.path().join(name));

@@ -1,4 +1,4 @@
-//! A file system together with what a process started there would inherit.
+//! A file tree together with the variables and working folder that a process there would inherit.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -8,7 +8,6 @@ use std::{env, fs};
 use super::{Source, paths};
 use crate::error::{AtPath, Error, Result};
 
-/// A file tree, variables and a working folder.
 #[derive(Debug, Clone)]
 pub struct System {
     pub source: Source,
@@ -20,7 +19,7 @@ pub struct System {
 pub struct Variables(BTreeMap<OsString, OsString>);
 
 impl System {
-    /// This machine, or what lies under `root`, with this process's variables.
+    /// Opens this machine, or the tree under `root`, with the variables of this process.
     pub fn open(root: Option<&Path>) -> Result<Self> {
         let variables = env::vars_os().collect();
         let Some(root) = root else {
@@ -34,8 +33,8 @@ impl System {
         Ok(Self { source: Source::Folder(folder), variables, working_dir: "/".into() })
     }
 
-    /// An archive's contents, with no variables set.
-    pub fn bare(source: Source) -> Self {
+    /// Creates a system with no variables set and `/` as its working folder.
+    pub fn from_source(source: Source) -> Self {
         Self { source, variables: Variables::default(), working_dir: "/".into() }
     }
 
@@ -43,8 +42,8 @@ impl System {
         matches!(self.source, Source::Live)
     }
 
-    /// Makes a path from the command line absolute. Under `--root` it may be written as seen from
-    /// inside the root or from outside.
+    /// Makes a path from the command line absolute. With `--root`, the path may be written as seen
+    /// from inside or outside the root.
     pub fn locate(&self, path: &Path) -> PathBuf {
         if let Source::Folder(root) = &self.source
             && let Ok(outside) = std::path::absolute(path)
@@ -52,17 +51,17 @@ impl System {
         {
             return Path::new("/").join(inside);
         }
-        self.tidy(&self.working_dir.join(path))
+        self.normalise(&self.working_dir.join(path))
     }
 
-    /// Drops `.` and `..` from a path, keeping the links in it unless that would change its folder.
-    pub fn tidy(&self, path: &Path) -> PathBuf {
-        let tidied = paths::tidy(path);
-        if tidied.as_os_str() == path.as_os_str() {
-            return tidied;
+    /// Removes `.` and `..` from `path`, unless symlinks make the result a different file.
+    pub fn normalise(&self, path: &Path) -> PathBuf {
+        let normalised = paths::normalise(path);
+        if normalised.as_os_str() == path.as_os_str() {
+            return normalised;
         }
         let id = |path| self.source.metadata(path).map(|found| found.id).ok();
-        if id(&tidied) == id(path) { tidied } else { path.to_owned() }
+        if id(&normalised) == id(path) { normalised } else { path.to_owned() }
     }
 
     /// Finds a program on `PATH`.
@@ -74,7 +73,7 @@ impl System {
 }
 
 impl Variables {
-    /// Without a value, unsets the variable.
+    /// Sets a variable, or unsets it if `value` is `None`.
     pub fn set(&mut self, name: &str, value: Option<OsString>) {
         match value {
             Some(value) => self.0.insert(name.into(), value),
@@ -94,13 +93,13 @@ impl Variables {
         self.get(name).map(|value| value.to_string_lossy().into_owned())
     }
 
-    /// Whether a variable is set to one of the usual words for yes.
+    /// Returns whether a variable is set to a true value, such as `1` or `yes`.
     pub fn is_true(&self, name: &str) -> bool {
         let value = self.text(name).unwrap_or_default().to_lowercase();
         ["1", "true", "t", "yes", "y", "on"].contains(&value.as_str())
     }
 
-    /// The path in a variable; an empty variable counts as unset.
+    /// Returns a variable's value as a path. An empty variable counts as unset.
     pub fn path(&self, name: &str) -> Option<&Path> {
         self.get(name).filter(|value| !value.is_empty()).map(Path::new)
     }

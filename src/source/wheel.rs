@@ -1,5 +1,5 @@
-//! A wheel, seen as the `site-packages` folder that installing it would make. Only the members that
-//! are wanted are inflated, into a file that has no name and so cannot be left behind.
+//! Reads a wheel as the `site-packages` folder that installing it would create. Only the wanted
+//! members are inflated, into an unnamed temporary file that cannot be left behind.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek};
@@ -13,15 +13,16 @@ use zip::ZipArchive;
 
 use super::archive::{Archive, Node};
 use super::blob::Reader;
+use super::permissions::Permissions;
 use super::{Blob, Source};
 use crate::error::{AtPath, Error, Result};
 
-/// The most that the wanted members may inflate to. The largest real wheels hold about 5 GiB.
-const INFLATED_LIMIT: u64 = 32 << 30;
-/// Real libraries deflate to no less than a twentieth. A bomb reaches a thousandth.
-const RATIO_LIMIT: u64 = 200;
-/// Below this size no ratio does harm.
-const HARMLESS_SIZE: u64 = 256 << 20;
+/// The limit on the total size of the wanted members. The largest real wheels hold about 5 GiB.
+const MAX_INFLATED_SIZE: u64 = 32 << 30;
+/// Real libraries compress by a factor of 20 at most. A zip bomb reaches 1,000.
+const MAX_RATIO: u64 = 200;
+/// Up to this size, any compression ratio is accepted.
+const RATIO_EXEMPT_SIZE: u64 = 256 << 20;
 
 struct Member {
     index: usize,
@@ -55,49 +56,49 @@ impl Seek for Buffered {
     }
 }
 
-/// Tells by a member's name whether to inflate it.
-pub type Wanted = fn(&str) -> bool;
+/// Returns whether to inflate the member with the given name.
+pub type MemberFilter = fn(&str) -> bool;
 
-pub fn open(path: &Path, is_wanted: Wanted) -> Result<Source> {
+pub fn open(path: &Path, is_wanted: MemberFilter) -> Result<Source> {
     unpack(&Blob::open(path).at(path)?, path, is_wanted)
 }
 
-/// `path` only names the wheel in errors.
-pub fn unpack(blob: &Blob, path: &Path, is_wanted: Wanted) -> Result<Source> {
+/// Inflates the wanted members of a wheel. `path` is used only in errors.
+pub fn unpack(blob: &Blob, path: &Path, is_wanted: MemberFilter) -> Result<Source> {
     let broken = |cause| Error::invalid(path, format!("not a whole wheel ({cause})"));
     let mut zip = ZipArchive::new(Buffered(BufReader::new(blob.reader()))).map_err(broken)?;
     let members = wanted_members(&mut zip, is_wanted).map_err(broken)?;
 
     let total = members.last().map_or(0, |last| last.offset.saturating_add(last.len));
-    if total > INFLATED_LIMIT || (total > HARMLESS_SIZE && total / RATIO_LIMIT > blob.len()) {
+    if total > MAX_INFLATED_SIZE || (total > RATIO_EXEMPT_SIZE && total / MAX_RATIO > blob.len()) {
         let reason = format!(
-            "inflates to {} MiB, past the limit of {} GiB or {RATIO_LIMIT} times its own size",
+            "inflates to {} MiB, past the limit of {} GiB or {MAX_RATIO} times its own size",
             total >> 20,
-            INFLATED_LIMIT >> 30
+            MAX_INFLATED_SIZE >> 30
         );
         return Err(Error::invalid(path, reason));
     }
 
-    let spool = Arc::new(spool().at(std::env::temp_dir())?);
-    let one_by_one = members.par_iter().with_max_len(1);
-    one_by_one.try_for_each(|member| inflate(&mut zip.clone(), member, &spool, path))?;
+    let temp_file = Arc::new(temp_file().at(std::env::temp_dir())?);
+    let tasks = members.par_iter().with_max_len(1);
+    tasks.try_for_each(|member| inflate(&mut zip.clone(), member, &temp_file, path))?;
 
     let mut archive = Archive::default();
     for Member { name, offset, len, .. } in &members {
-        let file = Node::File(Blob::part_of(&spool, *offset, *len));
-        archive.insert(&installed_path(name), file).at(path)?;
+        let file = Node::File(Blob::part_of(&temp_file, *offset, *len));
+        archive.insert(&installed_path(name), file, Permissions::DEFAULT).at(path)?;
     }
     Ok(Source::Archive(archive.into()))
 }
 
-/// On a read-only file system, memory has to do.
-pub(super) fn spool() -> io::Result<File> {
+/// Creates an unnamed temporary file, in memory if the temporary folder is not writable.
+pub(super) fn temp_file() -> io::Result<File> {
     tempfile::tempfile().or_else(|_| Ok(memfd_create("wheel", MemfdFlags::CLOEXEC)?.into()))
 }
 
 fn wanted_members(
     zip: &mut ZipArchive<impl Read + Seek>,
-    is_wanted: Wanted,
+    is_wanted: MemberFilter,
 ) -> zip::result::ZipResult<Vec<Member>> {
     let mut members = Vec::new();
     let mut offset = 0u64;
@@ -113,7 +114,7 @@ fn wanted_members(
     Ok(members)
 }
 
-/// Members under `NAME.data/purelib` and `platlib` are installed beside the others.
+/// Returns a member's path under `site-packages`, without any `NAME.data/purelib` or `platlib`.
 pub fn installed_path(name: &str) -> PathBuf {
     let moved = [".data/purelib/", ".data/platlib/"].iter().find_map(|mark| name.split_once(mark));
     Path::new("/").join(moved.map_or(name, |(_, rest)| rest))
@@ -122,7 +123,7 @@ pub fn installed_path(name: &str) -> PathBuf {
 fn inflate(
     zip: &mut ZipArchive<impl Read + Seek>,
     member: &Member,
-    spool: &File,
+    temp_file: &File,
     wheel: &Path,
 ) -> Result<()> {
     let damaged = |cause| Error::invalid(wheel, format!("{} is damaged ({cause})", member.name));
@@ -132,12 +133,14 @@ fn inflate(
     loop {
         let count = contents.read(&mut buffer).map_err(damaged)?;
         if written + count as u64 > member.len || (count == 0 && written < member.len) {
-            return Err(damaged(io::Error::other("its size is not the one declared")));
+            return Err(damaged(io::Error::other("its size differs from its declared size")));
         }
         if count == 0 {
             return Ok(());
         }
-        spool.write_all_at(&buffer[..count], member.offset + written).at(std::env::temp_dir())?;
+        temp_file
+            .write_all_at(&buffer[..count], member.offset + written)
+            .at(std::env::temp_dir())?;
         written += count as u64;
     }
 }

@@ -1,4 +1,4 @@
-//! One stack as a value, and the survey of what loading it would do.
+//! Represents a software stack as one value, and simulates loading its code.
 
 pub mod survey;
 pub mod world;

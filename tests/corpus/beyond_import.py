@@ -57,7 +57,7 @@ class Bench:
         return folder
 
     def shell(self, script: str) -> subprocess.CompletedProcess[str]:
-        command = ["unshare", "-m", "sh", "-c", PRIVATE_DEV, "sh", "bash", "-ec", script]
+        command = ["unshare", "-mn", "sh", "-c", PRIVATE_DEV, "sh", "bash", "-ec", script]
         variables = INHERITED | {"LD_LIBRARY_PATH": str(self.driver)}
         return subprocess.run(command, env=variables, capture_output=True, text=True)
 
@@ -154,7 +154,7 @@ def process(bench: Bench) -> None:
         sys.stdin.read()"""
     command = [
         "unshare",
-        "-m",
+        "-mn",
         "sh",
         "-c",
         PRIVATE_DEV,

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-# As root, libcuda creates device nodes, so it gets a /dev of its own.
+# As root, libcuda creates device nodes, so it gets a /dev of its own. Some imports call home, so
+# they get no network.
 PRIVATE_DEV = (
     "mount -t tmpfs none /dev && mkdir /dev/shm && mknod -m 666 /dev/null c 1 3"
     ' && mknod -m 666 /dev/urandom c 1 9 && exec "$@"'
@@ -124,7 +125,7 @@ class Environment:
     def trigger(self, driver: Path) -> subprocess.CompletedProcess[str]:
         path = ":".join(filter(None, [self.variables.get("LD_LIBRARY_PATH"), str(driver)]))
         command = ["env", f"LD_LIBRARY_PATH={path}", self.python, "-B", "-c", self.case.trigger]
-        isolate = ["unshare", "-m", "sh", "-c", PRIVATE_DEV, "sh"] if os.geteuid() == 0 else []
+        isolate = ["unshare", "-mn", "sh", "-c", PRIVATE_DEV, "sh"] if os.geteuid() == 0 else []
         return self.run(*isolate, *command)
 
     def paste(self, commands: list[str]) -> None:

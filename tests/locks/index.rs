@@ -101,7 +101,7 @@ pub fn extension_of(name: &str, version: &str, symbol: &str, headers: &str, code
 }
 
 /// A module of no content, written without Python's headers.
-fn module_code(name: &str, symbol: &str) -> String {
+pub fn module_code(name: &str, symbol: &str) -> String {
     format!(
         r#"extern int {symbol}; void *use = &{symbol}; void *PyModule_Create2();
         struct {{ long base[5]; char *name, *doc; long size, rest[5]; }} it = {{ {{1}}, "{name}", 0, -1 }};

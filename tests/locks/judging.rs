@@ -180,7 +180,7 @@ fn what_is_not_a_sound_lock_is_refused_with_its_cause() {
         (entry.replace("name = \"a\"", "name = \"b\""), "locked for b 1.0 is of a"),
         (entry.replace("sha256 = \"", "sha256 = \"0"), "64 hexadecimal digits"),
         (entry.replace("path = \"wheels", "url = \"ftp://host"), "not http, https or file"),
-        (format!("{entry}marker = 'os_name ~ 1'\n"), "is not understood"),
+        (format!("{entry}marker = 'os_name ~ 1'\n"), "cannot evaluate the marker"),
         (
             format!("environments = [\"sys_platform == 'darwin'\"]\n{entry}"),
             "only for sys_platform",
@@ -194,7 +194,7 @@ fn what_is_not_a_sound_lock_is_refused_with_its_cause() {
     assert_mentions(refusal(&mut project.lock("")), &["version 2.0"]);
     project.0.write("poetry.lock", "");
     assert_mentions(refusal(&mut project.lock("poetry.lock")), &["export one"]);
-    assert_mentions(refusal(&mut project.lock("wheels")), &["it has no uv.lock"]);
+    assert_mentions(refusal(&mut project.lock("wheels")), &["the folder has no uv.lock"]);
 }
 
 #[test]

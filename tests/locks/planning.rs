@@ -3,11 +3,11 @@
 use std::sync::atomic::Ordering;
 
 use crate::index::{
-    NEW, OLD, User, commands, extension, extension_of, extension_with, kernels, moves,
+    NEW, OLD, User, commands, extension, extension_of, extension_with, kernels, module_code, moves,
 };
 use crate::project::{Wheel, refusal};
 use crate::service::Service;
-use crate::support::{Run, assert_mentions};
+use crate::support::{Run, Scratch, assert_mentions};
 use crate::web::{Reply, Server};
 
 #[test]
@@ -68,7 +68,10 @@ fn binding_alone_recommends_nothing() {
     uploads.remove(1);
     let plan = User::of(uploads).unwrap().having(misfit).plan("env --keep torch");
     assert_eq!(moves(&plan), "");
-    assert_mentions(&plan["conflicts"], &["0.5 is not of its time", "1.5 is not of its time"]);
+    assert_mentions(
+        &plan["conflicts"],
+        &["0.5 was released too long before or after", "1.5 was released too long"],
+    );
 }
 
 #[test]
@@ -325,4 +328,36 @@ fn torch_moves_to_where_an_extension_has_a_sound_release() {
         user.paste(&plan);
         assert!(user.works("env", "kernels"));
     }
+}
+
+#[test]
+fn two_faults_that_each_need_a_variable_both_get_it() {
+    let scratch = Scratch::new();
+    let tls = r#"__thread char a[2632] __attribute__((tls_model("initial-exec"))); char *f() { return a; }"#;
+    let package = |name: &str, library: &str, code: &str, flags: &[&str]| {
+        let built = scratch.library(library, code, &[]);
+        let module = module_code("ops", "f");
+        let flags = [&[built.to_str().unwrap()], flags].concat();
+        let module = std::fs::read(scratch.library("ops.abi3.so", &module, &flags)).unwrap();
+        let files = [
+            (&*format!("{name}/__init__.py"), &b"from . import ops\n"[..]),
+            (&format!("{name}/ops.abi3.so"), &module),
+        ];
+        let libraries = [(&*format!("{name}_libs/{library}"), &*std::fs::read(built).unwrap())];
+        [
+            Wheel::new(name, "1.0", "", &files),
+            Wheel::new(&format!("{name}_libs"), "1.0", "", &libraries),
+        ]
+    };
+    let off_path = package("first", "libfirst.so", "int f;", &[]);
+    let static_tls = package("second", "libsecond.so", tls, &["-Wl,-rpath,$ORIGIN/../second_libs"]);
+    let uploads = off_path.into_iter().chain(static_tls).map(|it| ("2026-01-01", it)).collect();
+    let Some(user) = User::of(uploads) else { return };
+    let user = user.having("first first_libs second second_libs");
+    assert!(!user.works("env", "first") && !user.works("env", "second"));
+
+    let plan = user.plan("env");
+    assert_eq!(plan["remaining"], serde_json::json!([]), "{plan:#}");
+    let script = commands(&plan).join("\n") + "\nenv/bin/python -c 'import first, second'";
+    user.run(&script).unwrap();
 }

@@ -167,7 +167,7 @@ fn a_mistake_in_a_policy_is_named_with_its_line() {
         ("[[waivers]]\ncode = \"no-gpu-code\"", "line 1: missing field `reason`"),
         ("[[waivers]]\nexpires = \"01/02/2027\"", "line 2: expected a date"),
         (&format!("{WAIVER}targets = [\"a\"]"), "line 4: there is no target named `a`"),
-        ("require = [\"launch\"]", "line 1: `gate` never makes"),
+        ("require = [\"launch\"]", "line 1: `gate` never runs"),
         ("future = 1\nformat = 2", "line 2: a policy of format 2"),
         ("wheels = [\n\"dist/*.whl\"]", "line 2: nothing is at dist/*.whl"),
         ("", "it lists nothing to check"),

@@ -134,9 +134,9 @@ fn each_broken_program_fails_in_exec_form_and_in_shell_form() {
         ("/app/ok", ""),
         ("/opt/my app/ok", ""),
         ("/opt/my app/cut", "cut short"),
-        ("/app/gone", "/app/gone, is not in it"),
+        ("/app/gone", "/app/gone is not in the image"),
         ("/app/lfs", "Git LFS"),
-        ("/app/plain", "may not reach or run"),
+        ("/app/plain", "may not access or run"),
         ("/app/foreign", "not the image's processor"),
         ("/app/no-loader", "/lib/absent.so"),
         ("/app/needs-gone", "libgone.so"),
@@ -214,7 +214,7 @@ fn a_program_gets_the_variables_of_its_script() {
     container.executable("app/start", "#!/usr/bin/env bash\r\nok\r\n");
     container.assert_verdict(&["/app/start"], "Unix line endings");
     container.executable("app/start", "#!/usr/bin/env -S bash -e\ngone\nok\n");
-    container.assert_verdict(&["/app/start"], "gone, is not in it");
+    container.assert_verdict(&["/app/start"], "gone is not in the image");
 }
 
 #[test]
@@ -247,7 +247,7 @@ fn nvidias_entry_script_passes_on_its_arguments() {
         for part in \"${parts[@]}\"; do source \"$part\"; done\nexec \"$@\"\n";
     container.executable("opt/nvidia_entrypoint.sh", text);
     container.assert_verdict(&["/opt/nvidia_entrypoint.sh", "ok"], "");
-    container.assert_verdict(&["/opt/nvidia_entrypoint.sh", "gone"], "gone, is not in it");
+    container.assert_verdict(&["/opt/nvidia_entrypoint.sh", "gone"], "gone is not in the image");
 }
 
 #[test]

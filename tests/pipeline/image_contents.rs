@@ -187,7 +187,10 @@ fn the_command_must_be_there_and_be_runnable() {
         ("#!/build/venv/bin/python\n", "/build/venv"),
         ("#!/opt/venv/bin/python\r\n", "Unix line endings"),
     ];
-    assert_mentions(started().only("error", "image-cannot-start"), &["/app/serve, is not in it"]);
+    assert_mentions(
+        started().only("error", "image-cannot-start"),
+        &["/app/serve is not in the image"],
+    );
     for (text, expected) in rows {
         script(&root, "app/serve", text);
         assert_mentions(started().only("error", "image-cannot-start"), &[expected]);

@@ -44,7 +44,7 @@ fn every_way_of_naming_an_environment_finds_the_same() {
 #[test]
 fn a_pyenv_shim_is_seen_through() {
     let env = Env::new();
-    env.write("pyenv/shims/python3", "#!/bin/sh\n");
+    env.write("pyenv/shims/python3", "#!/usr/bin/env bash\nexec /opt/libexec/pyenv exec python3\n");
     env.write("project/.python-version", "3.12\n");
     env.interpreter("pyenv/versions/3.12.4/bin/python3", &[]);
     env.package("p", "1")
@@ -54,6 +54,42 @@ fn a_pyenv_shim_is_seen_through() {
     let report =
         bare(&[]).env("PATH", env.path("pyenv/shims")).current_dir(env.path("project")).report();
     assert_eq!(objects(&report), [("ops.abi3.so".into(), "p".into())]);
+}
+
+#[test]
+fn another_version_managers_shim_is_refused() {
+    let env = Env::new();
+    env.write("asdf/shims/python3", "#!/usr/bin/env bash\nexec asdf exec \"python3\" \"$@\"\n");
+    env.interpreter("mise/bin/mise", &[]);
+    env.link("mise/shims/python3", "../bin/mise");
+    for shim in ["asdf/shims/python3", "mise/shims/python3"] {
+        let outcome = bare(&[&env.text(shim)]).env("PATH", env.path("base/bin")).run();
+        assert_eq!(outcome.status, 2, "{shim}");
+        assert_mentions(outcome.stderr.as_str(), &["pass the interpreter's own path"]);
+    }
+}
+
+#[test]
+fn a_bare_free_threaded_site_takes_its_own_modules() {
+    let env = Env::new();
+    let site = "copy/python3.13t/site-packages";
+    env.package("p", "1")
+        .site(site)
+        .text("p/__init__.py", "from . import ops\n")
+        .object("p/ops.cpython-313t-x86_64-linux-gnu.so", module("ops"))
+        .install();
+    bare(&[&env.text(site)]).report().assert_clean();
+}
+
+#[test]
+fn a_copy_on_a_pth_file_is_not_blamed_on_the_users_site() {
+    let env = Env::new();
+    for (site, version) in [("a", "2"), ("b", "1")] {
+        env.package("p", version).site(site).with_module(module("ops")).install();
+    }
+    env.write(format!("{SITE}/more.pth"), format!("{}\n{}\n", env.text("a"), env.text("b")));
+    let fixes = env.check().only("warning", "duplicate-package")["fixes"].to_string();
+    assert!(fixes.contains("uninstall") && !fixes.contains("PYTHONNOUSERSITE"), "{fixes}");
 }
 
 #[test]

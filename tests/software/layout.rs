@@ -7,8 +7,8 @@ use syn::visit::{self, Visit};
 use syn::{ItemMod, ItemUse, UseTree};
 
 /// A module may use only those before it.
-const FLOW: &str = "safe_url error version words cuda source matrix findings elf torch inspect summaries loader search_steps target \
-    probes program python lock host lxc world survey process checks plan explain policy repair report commands cli bindings fuzzing";
+const FLOW: &str = "safe_url error version text cuda source matrix native python machine packaging \
+    stack checks fix report explain cli fuzzing";
 
 /// The segments of a path, from the crate's root.
 type ItemPath = Vec<String>;
@@ -86,7 +86,9 @@ impl Crate {
             file.visit_file(&syn::parse_file(&std::fs::read_to_string(&path).unwrap()).unwrap());
             let inside = path.strip_prefix(Path::new(root)).unwrap().with_extension("");
             let steps = inside.iter().map(|step| step.to_str().unwrap().to_owned());
-            (steps.filter(|step| step != "src" && step != "mod").collect::<ItemPath>(), file)
+            let owner = inside.starts_with("probes").then(|| "machine".to_owned());
+            let steps = steps.filter(|step| step != "src" && step != "mod");
+            (owner.into_iter().chain(steps).collect::<ItemPath>(), file)
         });
         let is_product = |module: &ItemPath| {
             !["lib", "main"].contains(&&*module[0])
@@ -127,7 +129,10 @@ fn no_module_uses_one_that_comes_later() {
         .keys()
         .flat_map(|user| source.used_by(user).into_iter().map(move |used| (user, used)))
         .collect();
-    assert!(uses.iter().any(|(user, used)| user[0] == "checks" && *used == ["survey", "object"]));
+    assert!(
+        uses.iter()
+            .any(|(user, used)| user[0] == "checks" && *used == ["stack", "survey", "object"])
+    );
     let backwards: Vec<_> = uses.iter().filter(|(user, used)| place(used) > place(user)).collect();
     assert!(backwards.is_empty(), "{backwards:?}");
 }
@@ -157,7 +162,7 @@ fn unsafe_code_is_in_the_probes_alone() {
     let source = Crate::read();
     let with_unsafe = source.0.iter().filter(|(_, file)| file.has_unsafe);
     assert_eq!(
-        with_unsafe.map(|(module, _)| module[0].as_str()).collect::<BTreeSet<_>>(),
+        with_unsafe.map(|(module, _)| module[1].as_str()).collect::<BTreeSet<_>>(),
         ["probes"].into()
     );
 }

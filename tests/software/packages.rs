@@ -127,6 +127,32 @@ fn numpy_1_modules_under_numpy_2() {
     assert_eq!(commands(env.check().only("error", "numpy-abi"), 0), ["pip install 'numpy<2'"]);
     env.package("q", "1").requires("numpy>=2").install();
     assert_eq!(commands(env.check().only("error", "numpy-abi"), 0), ["pip install 'p>1'"]);
+
+    // A dependency may move along, where a package that the user chose may not.
+    env.package("app", "1").requires("q").requires("p<2").install();
+    let report = env.check();
+    let finding = report.only("error", "numpy-abi");
+    assert_eq!(commands(finding, 0), ["pip install 'numpy<2' q"]);
+    assert_mentions(&finding["fixes"][1]["commands"], &["stackcheck fix"]);
+    assert_eq!(finding["fixes"].as_array().unwrap().len(), 2, "{finding:#}");
+}
+
+#[test]
+fn torch_is_never_upgraded_without_a_look_at_its_extensions() {
+    let for_numpy_1 = module("ops")
+        .uses("PyCapsule_GetPointer")
+        .uses("PyImport_ImportModule")
+        .code("const char *s = \"numpy.core._multiarray_umath\";");
+    let env = Env::new();
+    env.package("numpy", "2.2.6").install();
+    env.package("torch", "2.0.1")
+        .text("torch/version.py", "__version__ = '2.0.1+cu117'\ncuda = '11.7'\n")
+        .with_module(for_numpy_1)
+        .install();
+    let report = env.check();
+    let finding = report.only("error", "numpy-abi");
+    assert_eq!(commands(finding, 0), ["pip install 'numpy<2'"]);
+    assert!(!finding["fixes"].to_string().contains("torch>"), "{finding:#}");
 }
 
 #[test]

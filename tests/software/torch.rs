@@ -59,7 +59,7 @@ fn the_cuda_variant_is_kept_with_its_index() {
     );
     assert_mentions(
         &finding["fixes"][0]["summary"],
-        &["known of 2.9.1+cu128", "likely for 2.9.1+cu130"],
+        &["only 2.9.1+cu128 was checked", "2.9.1+cu130 is likely to match"],
     );
 }
 

@@ -1,21 +1,47 @@
-//! The checks of a Python environment, a file for each subject.
+//! The checks of a Python environment or a program. They also run on locks, wheels and images.
 
-pub mod builds;
-pub mod caches;
-pub mod compilers;
-pub mod driver;
-pub mod gpu_code;
-pub mod import;
-pub mod integrity;
-mod judge;
-mod libraries;
-pub mod nvidia;
-pub mod optional;
-pub mod order;
-pub mod platform;
-pub mod requirements;
-pub mod symbols;
-pub mod torch_abi;
-pub mod versions;
+mod file_owners;
+mod load_error;
+mod nvidia_library;
+pub mod package_fixes;
 
-pub use self::judge::{excuse_unreached, judge, judge_import, users_of_errors};
+use crate::stack::survey::Survey;
+
+checks! {
+    pub fn check(survey: &Survey) {
+        unknown_version,
+        unsupported_gpu,
+        old_driver,
+        driver_lacks_symbol,
+        overwritten_file,
+        conflicting_builds,
+        shared_file,
+        file_missing,
+        broken_interpreter,
+        wrong_platform,
+        damaged_library,
+        numpy_abi,
+        executable_stack,
+        static_tls,
+        torch_mismatch,
+        cpu_only_torch,
+        no_cuda_build,
+        wrong_nvidia_library,
+        mixed_libraries,
+        missing_library,
+        missing_symbol_version,
+        missing_symbol,
+        import_order,
+        requirement_unmet,
+        companion_mismatch,
+        duplicate_package,
+        no_gpu_code,
+        unusable_compiler,
+        compiler_mismatch,
+        cache_unusable,
+        stale_cached_extension,
+        shared_memory_small,
+        optional_object,
+        coverage,
+    }
+}

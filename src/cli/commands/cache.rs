@@ -1,10 +1,10 @@
-//! `stackcheck cache`.
+//! `stackcheck cache`: manages the cache of wheel summaries.
 
 use std::path::{Path, PathBuf};
 
 use crate::error::{AtPath, Error, Result};
 use crate::packaging::summaries::bundle::Bundle;
-use crate::packaging::summaries::{Cache, Shelf};
+use crate::packaging::summaries::{Cache, CacheBucket};
 use crate::source::{Blob, paths, saving};
 use crate::text::count;
 
@@ -17,14 +17,14 @@ pub enum Action {
     /// Write the cache as one file, for a machine with no network
     Export {
         file: PathBuf,
-        /// Only these packages. `*` stands for anything
+        /// The packages to export, in which `*` is a wildcard [default: all]
         packages: Vec<String>,
     },
     /// Add the summaries in an exported file
     Import { file: PathBuf },
 }
 
-/// Gives the line to print.
+/// Performs `action`, and returns the line to print.
 pub fn run(action: &Action) -> Result<String> {
     let cache = Cache::locate()?;
     let line = match action {
@@ -37,10 +37,8 @@ pub fn run(action: &Action) -> Result<String> {
         Action::Export { file, packages } => {
             let (bytes, number) = cache.export(packages)?;
             if number == 0 {
-                return Err(Error::invalid(
-                    &cache.root,
-                    "it has nothing to export; `stackcheck lock` fills it",
-                ));
+                let reason = "the cache has nothing to export; run `stackcheck lock` to fill it";
+                return Err(Error::invalid(&cache.root, reason));
             }
             saving::save(file, &bytes).at(file)?;
             format!("Exported {}", count(number, "summary"))
@@ -56,6 +54,6 @@ fn import(cache: &Cache, file: &Path) -> Result<usize> {
     bundle.summaries().try_fold(0, |number, entry| {
         let (wheel, summary) =
             entry.map_err(|why| Error::invalid(file, format!("it is damaged ({why})")))?;
-        cache.write(Shelf::Summaries, wheel, &summary).map(|()| number + 1)
+        cache.write(CacheBucket::Summaries, wheel, &summary).map(|()| number + 1)
     })
 }

@@ -1,34 +1,36 @@
-//! `stackcheck explain`.
+//! `stackcheck explain`: explains a code, a symbol or an error, and can confirm its cause.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::env::{self, Job};
+use super::args::MatrixArgs;
+use super::checker::Checker;
+use super::env;
 use super::program::Programs;
 use super::target::TargetOptions;
-use crate::checks::{Finding, Severity};
+use crate::checks::Severity;
 use crate::error::{AtPath, Error, Result};
 use crate::explain::{self, Explanation};
 use crate::fix::shell::Shell;
-use crate::matrix::Role;
+use crate::matrix::ErrorRole;
 use crate::python::inspect::Inspector;
 use crate::python::torch::releases::Releases;
-use crate::report::{Audience, Report, Section};
+use crate::report::{Report, ReportOptions, ReportSection};
 use crate::source::System;
 use crate::stack::survey::SurveyOptions;
 use crate::text::count;
 
-const LOG_LIMIT: u64 = 64 << 20;
+const MAX_LOG_SIZE: u64 = 64 << 20;
 
-#[derive(Debug, Default, clap::Args)]
+#[derive(Debug, clap::Args)]
 #[group(skip)]
 pub struct Options {
     /// A finding code, a CUDA or NVML code, a mangled symbol, an error's text, or `-` to read a log
     /// from standard input [default: list the finding codes]
     pub what: Option<String>,
-    /// Check this environment or program, and say which of the possible causes holds there
+    /// Check this environment or program, and say which of the possible causes applies there
     #[arg(long, value_name = "PATH", requires = "what")]
     pub env: Option<PathBuf>,
     /// With --env, check files alone
@@ -37,22 +39,21 @@ pub struct Options {
     /// With --env, read everything from under this folder
     #[arg(long, value_name = "DIR", requires = "env")]
     pub root: Option<PathBuf>,
-    /// A further index of torch builds, made by `stackcheck index`
-    #[arg(long, value_name = "FILE")]
-    pub matrix: Vec<PathBuf>,
+    #[command(flatten)]
+    pub matrix: MatrixArgs,
     #[command(flatten)]
     pub target: TargetOptions,
 }
 
 pub fn run(options: &Options) -> Result<Report> {
-    if options.env.is_none() && options.target.names_a_machine() {
-        return Err(Error::usage("a target needs --env, to say what is judged against it"));
+    if options.env.is_none() && options.target.is_specified() {
+        return Err(Error::usage("a target needs --env, to say what is checked against it"));
     }
-    let releases = Releases::with_user_indexes(&options.matrix)?;
+    let releases = options.matrix.releases()?;
     let mut explanations = match options.what.as_deref() {
         None => explain::all_codes(),
         Some("-") => explain::log(&read_log()?, &releases),
-        Some(what) => explain::term(what, &releases),
+        Some(what) => explain::query(what, &releases),
     };
     if explanations.is_empty() {
         return Err(Error::usage(
@@ -62,83 +63,64 @@ pub fn run(options: &Options) -> Result<Report> {
     }
     let mut report = Report::new("explain", options.what.clone().unwrap_or_default());
     let checked = options.env.as_deref().map(|path| check(path, options, releases)).transpose()?;
-    let outcome = checked.map(|checked| take_confirming(checked, &mut explanations, &mut report));
+    let conclusion = checked.map(|it| confirm_causes(&it, &mut explanations, &mut report));
     match options.what {
-        None => report.table(explain::code_table()),
-        Some(_) => {
-            report.sections.extend(paragraphs(&explanations).chain(outcome).map(Section::Text))
-        }
+        None => report.add_table(explain::code_table()),
+        Some(_) => report
+            .sections
+            .extend(paragraphs(&explanations).chain(conclusion).map(ReportSection::Text)),
     }
-    explanations.extend(explain::pages_for(&explanations));
-    report.fact("explanations", explanations);
-    report.is_verdict = false;
+    explanations.extend(explain::related_pages(&explanations));
+    report.add_fact("explanations", explanations);
+    report.shows_verdict = false;
     Ok(report)
 }
 
 fn paragraphs(explanations: &[Explanation]) -> impl Iterator<Item = String> {
-    let is_long = explanations.iter().any(|it| it.line > Some(1));
+    let is_multiline = explanations.iter().any(|it| it.line > Some(1));
     explanations.iter().zip(0..).map(move |(explanation, position)| {
         let role = match explanation.role {
-            Role::Harmless => Some("Harmless"),
-            Role::Symptom => Some("A symptom"),
-            Role::Cause => {
-                is_long.then_some(if position == 0 { "The first cause" } else { "Also" })
-            }
+            ErrorRole::Harmless => Some("Harmless"),
+            ErrorRole::Symptom => Some("A symptom"),
+            ErrorRole::Cause if position == 0 => is_multiline.then_some("The first cause"),
+            ErrorRole::Cause => is_multiline.then_some("Also"),
         };
-        let line = explanation
-            .line
-            .filter(|_| is_long)
-            .map(|line| format!(", on line {line}"))
-            .unwrap_or_default();
+        let line = explanation.line.filter(|_| is_multiline);
+        let line = line.map(|line| format!(", on line {line}")).unwrap_or_default();
         role.map_or_else(|| explanation.to_string(), |role| format!("{role}{line}: {explanation}"))
     })
 }
 
-/// No waiver applies: a finding that was accepted may still be the cause.
+/// Checks the environment or program at `path` with no waivers: a waived finding may be the cause.
 fn check(path: &Path, options: &Options, releases: Releases) -> Result<Report> {
     let inspector = Inspector::new(System::open(options.root.as_deref())?);
     let machine = options.target.resolve()?;
-    let (survey_options, audience) = (
-        SurveyOptions { releases: releases.into(), ..SurveyOptions::default() },
-        Audience::default(),
-    );
-    let job = Job {
-        machine: (options.no_host || options.target.names_a_machine()).then_some(&machine),
-        expect_gpus: options.target.expect_gpus,
-        ..Job::against(&machine, &survey_options, &audience)
-    };
+    let survey_options = SurveyOptions { releases: releases.into(), ..SurveyOptions::default() };
+    let audience = ReportOptions::default();
+    let is_local = options.target.unless_local(options.no_host).is_none();
+    let checker = Checker::against(&machine, &survey_options, &audience).probe_host_if(is_local);
     match env::open(&inspector, Some(path)) {
         Ok(world) => {
-            env::check(&world, &job, &Shell::for_environment(world.base(), world.installed()))
+            let shell = Shell::for_environment(world.base(), world.installed());
+            Ok(checker.check_environment("env", &world, &shell, None)?.0)
         }
-        Err(error) => Programs::open(&inspector, path).map_err(|_| error)?.check(&job),
+        Err(error) => Programs::open(&inspector, path).map_err(|_| error)?.check(&checker),
     }
 }
 
-/// Moves the findings that account for the log into `report`, and says what came of it.
-fn take_confirming(
-    checked: Report,
-    explanations: &mut [Explanation],
-    report: &mut Report,
-) -> String {
-    let Report { subject, findings, skipped, .. } = checked;
-    let positions = explanations.iter_mut().flat_map(|it| it.hold_against(&findings)).collect_vec();
-    let (confirming, others): (Vec<_>, Vec<_>) =
-        findings.into_iter().enumerate().partition(|(position, _)| positions.contains(position));
-    report.findings = confirming
-        .into_iter()
-        .map(|(_, finding)| Finding {
-            severity: finding.severity.max(Severity::Warning),
-            ..finding
-        })
-        .collect();
-    let errors = others.iter().filter(|(_, it)| it.severity == Severity::Error).count();
+/// Copies the findings that confirm an explanation into `report`, and returns a conclusion.
+fn confirm_causes(checked: &Report, causes: &mut [Explanation], report: &mut Report) -> String {
+    let (subject, findings) = (&checked.subject, checked.findings());
+    let positions = causes.iter_mut().flat_map(|it| it.confirm(findings)).collect_vec();
+    report.copy_findings(checked, &positions);
+    let errors = findings.iter().positions(|finding| finding.severity == Severity::Error);
+    let errors = errors.filter(|position| !positions.contains(position)).count();
     let more = match errors {
         0 => String::new(),
         _ => format!(" A full check shows {} about something else.", count(errors, "error")),
     };
-    if report.findings.is_empty() {
-        report.skipped = skipped;
+    if positions.is_empty() {
+        checked.skipped().iter().for_each(|skipped| report.add_skipped(skipped.clone()));
         return format!("Nothing that was checked in {subject} accounts for this.{more}");
     }
     format!("In {subject}, what follows accounts for this.{more}")
@@ -146,12 +128,11 @@ fn take_confirming(
 
 fn read_log() -> Result<String> {
     let mut bytes = Vec::new();
-    std::io::stdin().take(LOG_LIMIT + 1).read_to_end(&mut bytes).at("standard input")?;
-    if bytes.len() as u64 > LOG_LIMIT {
-        return Err(Error::invalid(
-            "standard input",
-            format!("more than the limit of {} MiB; pass the end of the log", LOG_LIMIT >> 20),
-        ));
+    std::io::stdin().take(MAX_LOG_SIZE + 1).read_to_end(&mut bytes).at("standard input")?;
+    if bytes.len() as u64 > MAX_LOG_SIZE {
+        let mib = MAX_LOG_SIZE >> 20;
+        let reason = format!("more than the limit of {mib} MiB; pass the end of the log");
+        return Err(Error::invalid("standard input", reason));
     }
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

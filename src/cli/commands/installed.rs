@@ -1,78 +1,82 @@
-//! An installed environment, with the project that it belongs to. `env`, `fix` and `gate` all open
-//! one this way.
+//! Opens an installed environment together with its project, for `env`, `fix` and `gate`.
 
 use std::path::{Path, PathBuf};
 
 use super::scope;
 use crate::checks::Check;
 use crate::error::{Error, Result};
+use crate::fix::apply::FixSubject;
 use crate::fix::shell::Shell;
 use crate::packaging::{ProjectFile, nearest_project, workspace_root};
-use crate::python::Installation;
+use crate::python::PythonInstall;
 use crate::python::inspect::Inspector;
-use crate::report::{Report, Scope};
+use crate::report::{ProjectScope, Report};
 use crate::source::{System, paths};
 use crate::stack::world::World;
-use crate::text::some;
+use crate::text::list_first;
 
 #[derive(Debug)]
 pub struct InstalledStack {
     pub world: World,
     pub project: Option<ProjectFile>,
-    /// Why the file of its project could not be read. The environment can be checked without it.
-    pub unread_project: Option<Error>,
-    /// Whether the user pointed at a project, or at nothing, rather than at the environment itself.
-    pub is_implied: bool,
+    /// The error from reading the project's file. The environment can be checked without that file.
+    pub project_error: Option<Error>,
+    /// Whether the user named a project folder or, naming nothing, works in one.
+    pub has_project_folder: bool,
 }
 
 impl InstalledStack {
-    /// `path` is an environment or a project. Without one, it is the active environment.
+    /// Opens the environment or the project at `path`, or else the active environment.
     pub fn open(inspector: &Inspector, path: Option<&Path>) -> Result<Self> {
         let system = &inspector.system;
         let path = path.map(|path| system.locate(path));
         let root = path.as_deref().and_then(|path| workspace_root(&system.source, path));
-        let installation = Installation::find(system, root.as_deref().or(path.as_deref()))?;
+        let installation = PythonInstall::find(system, root.as_deref().or(path.as_deref()))?;
         let world = World::new(inspector, installation)?;
-        let folder = pointed_at(system, path, &world.installed().installation);
-        let project = ProjectFile::of_environment(system, world.installed(), folder.as_deref());
-        let (project, unread_project) = match project {
+        let folder = project_folder(system, path, &world.installed().installation);
+        let project = ProjectFile::for_environment(system, world.installed(), folder.as_deref());
+        let (project, project_error) = match project {
             Ok(project) => (project, None),
             Err(error) => (None, Some(error)),
         };
-        Ok(Self { world, project, unread_project, is_implied: folder.is_some() })
+        Ok(Self { world, project, project_error, has_project_folder: folder.is_some() })
     }
 
     pub fn prefix(&self) -> &Path {
         &self.world.installed().installation.prefix
     }
 
+    /// Returns what a plan applies to: the environment, and its project if uv syncs it.
+    pub fn subject(&self) -> FixSubject<'_> {
+        let project = self.project.as_ref().filter(|project| project.is_synced_by_uv());
+        let file = project.map(|project| (&*project.file, &project.selection));
+        FixSubject { path: self.prefix(), world: &self.world, file, locked: None }
+    }
+
     pub fn shell(&self) -> Shell {
-        Shell::for_project_environment(
-            self.world.base(),
-            self.world.installed(),
-            self.project.as_ref(),
-        )
+        let Self { world, project, .. } = self;
+        Shell::for_project_environment(world.base(), world.installed(), project.as_ref())
     }
 
-    /// What its project asks for and it does not have.
-    pub fn unmet(&self) -> Vec<String> {
-        self.project.iter().flat_map(|project| project.unmet_in(self.world.installed())).collect()
+    /// Returns the project's requirements that the environment does not satisfy.
+    pub fn unmet_requirements(&self) -> Vec<String> {
+        self.project.iter().flat_map(|it| it.unmet_requirements(self.world.installed())).collect()
     }
 
-    /// Says which project it was taken to belong to, and what of that it does not cover.
+    /// Records in `report` which project was assumed, and which parts of it were not checked.
     pub fn describe(&self, report: &mut Report) {
-        if let Some(error) = &self.unread_project {
+        if let Some(error) = &self.project_error {
             report.skip(Check::OtherFiles, error.to_string());
         }
         let Some(project) = &self.project else { return };
-        report.scope = Some(Scope {
+        report.scope = Some(ProjectScope {
             python: self.world.installed().installation.version.map(|it| it.to_string()),
             environment: Some(paths::text(self.prefix())),
-            ..scope::of_file(&project.file, &project.selection)
+            ..scope::from_file(&project.file, &project.selection)
         });
-        let unmet = self.unmet();
+        let unmet = self.unmet_requirements();
         if !unmet.is_empty() {
-            let (file, unmet) = (project.file.path.display(), some(unmet, 3));
+            let (file, unmet) = (project.file.path.display(), list_first(unmet, 3));
             let reason = format!(
                 "{file} asks for {unmet}, which this environment does not have; `stackcheck lock` checks that file"
             );
@@ -81,18 +85,17 @@ impl InstalledStack {
     }
 }
 
-/// The folder of the project that the user named or is working in, unless they named the environment.
-fn pointed_at(
+/// Returns the project folder that the user named or works in, unless they named the environment.
+fn project_folder(
     system: &System,
     path: Option<PathBuf>,
-    installation: &Installation,
+    installation: &PythonInstall,
 ) -> Option<PathBuf> {
     let Some(path) = path else { return nearest_project(system).map(Path::to_owned) };
     let is_in_environment =
         [&installation.prefix, &installation.base_prefix].iter().any(|prefix| {
             path == **prefix
-                || path.starts_with(prefix.join("lib"))
-                || path.starts_with(prefix.join("lib64"))
+                || ["lib", "lib64"].iter().any(|lib| path.starts_with(prefix.join(lib)))
         });
     (system.source.is_dir(&path) && !is_in_environment).then_some(path)
 }

@@ -1,4 +1,4 @@
-//! `stackcheck lib`.
+//! `stackcheck lib`: simulates the loader's search for one library name.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -6,32 +6,31 @@ use std::sync::Arc;
 use itertools::Itertools;
 use serde_json::json;
 
-use crate::checks::missing_library::{FailedSearch, MissingLibrary, Requester};
-use crate::checks::{Finding, Layer, Problem};
+use crate::checks::Layer;
+use crate::checks::environment::missing_library::{self, AttemptEvidence, Context, FailedSearch};
 use crate::error::{Error, Result};
 use crate::fix::shell::Shell;
 use crate::native::ObjectReader;
-use crate::native::loader::{Attempt, Library, Loader, Outcome, Process, Rule, Scope};
-use crate::plan::missing_library::{self, Supply};
+use crate::native::loader::{
+    Library, Loader, SearchAttempt, SearchOutcome, SearchRule, SimulatedProcess, SymbolScope,
+};
 use crate::python::inspect::Inspector;
 use crate::python::requirements::{self, Markers};
-use crate::python::torch::releases::Releases;
-use crate::python::{Environment, Installation};
-use crate::report::wording::{self, Place};
-use crate::report::{Report, Table};
+use crate::python::{Environment, PythonInstall};
+use crate::report::{Report, Reporter, Table};
 use crate::source::{System, paths};
 use crate::stack::survey::{Startup, copies, loader_for};
 
-#[derive(Debug, Default, clap::Args)]
+#[derive(Debug, clap::Args)]
 #[group(skip)]
 pub struct Options {
-    /// The name that is asked for, such as libnvrtc.so.13
+    /// The library name to search for, such as libnvrtc.so.13
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub name: String,
-    /// Ask as this Python environment would, after `import torch` if it has torch
+    /// Search as this Python environment would, after `import torch` if it has torch
     #[arg(long, value_name = "PATH")]
     pub env: Option<PathBuf>,
-    /// Ask as this library or program would, with its run path
+    /// Search as this library or program would, with its run path
     #[arg(long, value_name = "FILE")]
     pub from: Option<PathBuf>,
     /// Read everything from under this folder
@@ -44,75 +43,69 @@ pub fn run(options: &Options) -> Result<Report> {
     let (system, name) = (&inspector.system, options.name.as_str());
     let from = options.from.as_deref().map(|file| system.locate(file));
     // A file in a package is loaded by that package's Python.
-    let site = from
-        .iter()
-        .flat_map(|file| file.ancestors())
-        .find(|folder| folder.ends_with("site-packages"));
-    let list = |path| Environment::list(&inspector, Installation::find(system, Some(path))?);
+    let site = from.iter().flat_map(|it| it.ancestors()).find(|it| it.ends_with("site-packages"));
+    let list = |path| Environment::list(&inspector, PythonInstall::find(system, Some(path))?);
     let environment = options.env.as_deref().or(site).map(list).transpose()?;
     let environment = environment.as_ref();
     let loader = match environment {
         Some(environment) => loader_for(&inspector, environment)?,
         None => Loader::new(&inspector, from.as_deref()),
     };
-    let parse =
-        |file: &PathBuf| inspector.object(file).map_err(|error| Error::invalid(file, error));
-    let is_program =
-        from.as_ref().map(parse).transpose()?.is_some_and(|(_, object)| object.is_program);
-    let program =
-        from.as_ref().filter(|_| is_program).and_then(|file| system.source.canonicalize(file).ok());
+    let parse = |file: &PathBuf| inspector.object(file).map_err(|it| Error::invalid(file, it));
+    let is_program = from.as_ref().map(parse).transpose()?.is_some_and(|(_, it)| it.is_program);
+    let program = from.as_ref().filter(|_| is_program);
+    let program = program.and_then(|file| system.source.canonicalize(file).ok());
 
-    let startup = environment
-        .filter(|_| program.is_none())
-        .map(|environment| Startup::run(&inspector, &loader, environment));
+    let python = environment.filter(|_| program.is_none());
+    let startup = python.map(|environment| Startup::run(&inspector, &loader, environment));
     let before = match &startup {
-        Some(startup) => startup.fullest().clone(),
-        None => Process::start(&loader, program.as_deref()).0,
+        Some(startup) => startup.after_torch_import().clone(),
+        None => SimulatedProcess::start(&loader, program.as_deref()).0,
     };
     let mut process = before.clone();
     let caller = from
         .filter(|_| program.is_none())
-        .and_then(|file| process.open(file, None, Scope::Local).group.into_iter().next());
+        .and_then(|file| process.dlopen(file, None, SymbolScope::Local).group.into_iter().next());
     let trail = process.trail(name, caller.as_deref());
-    let tried =
-        trail.split_inclusive(|attempt| attempt.outcome.ends_search()).next().unwrap_or_default();
+    let tried = trail.split_inclusive(|it| it.outcome.ends_search()).next().unwrap_or_default();
     let preloaded =
-        before.loaded(name).filter(|library| startup.is_some() || library.rule == Rule::Preload);
-    let winner = preloaded.or(tried.last().and_then(found));
+        before.loaded(name).filter(|it| startup.is_some() || it.rule == SearchRule::Preload);
+    let winner = preloaded.or(tried.last().and_then(found_library));
 
     let mut report = Report::new("lib", name);
     let on_disk =
         copies::find_all(&loader, environment, vec![name]).remove(name).unwrap_or_default();
-    let reached =
-        trail.iter().flat_map(found).chain(winner).map(|library| library.id).collect_vec();
+    let reached = trail.iter().flat_map(found_library).chain(winner).map(|it| it.id).collect_vec();
     let off_path = on_disk.copies.iter().map(|copy| &copy.path);
     let off_path =
         off_path.filter(|path| !inspector.object(path).is_ok_and(|(id, _)| reached.contains(&id)));
     describe(winner, preloaded.is_some(), &trail, &off_path.collect_vec(), &mut report);
     if winner.is_none() {
         let cuda = environment.and_then(|environment| environment.torch.as_ref()?.1.cuda);
-        let search =
-            FailedSearch::new(name, tried, &on_disk, None, cuda.map(|cuda| cuda.major())).into();
+        let search = FailedSearch::new(name, tried, &on_disk, None, cuda.map(|cuda| cuda.major()));
+        let declared = environment.map(|Environment { installation, packages, .. }| {
+            let markers = Markers::new(installation.version, loader.config.arch);
+            requirements::native_requirements(&markers, packages)
+        });
+        let requirements = declared.iter().flat_map(|it| it.values()).flatten().collect();
         let files = caller.iter().map(|caller| paths::text(&caller.path)).collect();
-        let missing =
-            MissingLibrary { search, requester: Requester::Object, files, means_cpu: false };
-        report.add(diagnose(missing, &loader, environment));
+        let context = Context { environment, requirements, markers: None };
+        let finding = missing_library::for_lookup(search, files, &context);
+        let shell = environment
+            .map_or_else(|| Shell::for_system(system), |it| Shell::for_environment(system, it));
+        report.add(finding, Reporter::new(&shell));
     }
-    let shell = environment.map_or_else(
-        || Shell::on(system),
-        |environment| Shell::for_environment(system, environment),
-    );
-    Ok(report.finish(&shell))
+    Ok(report)
 }
 
-fn found(attempt: &Attempt) -> Option<&Arc<Library>> {
-    if let Outcome::Found(library) = &attempt.outcome { Some(library) } else { None }
+fn found_library(attempt: &SearchAttempt) -> Option<&Arc<Library>> {
+    if let SearchOutcome::Found(library) = &attempt.outcome { Some(library) } else { None }
 }
 
 fn describe(
     winner: Option<&Arc<Library>>,
     was_loaded: bool,
-    trail: &[Attempt],
+    trail: &[SearchAttempt],
     off_path: &[&PathBuf],
     report: &mut Report,
 ) {
@@ -120,14 +113,10 @@ fn describe(
         true => format!("already loaded, through {}", library.rule),
         false => format!("through {}", library.rule),
     };
-    report.layer(
-        Layer::Libraries,
-        winner.map_or("not found".into(), |library| {
-            format!("{}, {}", library.path.display(), how(library))
-        }),
-    );
+    let summary = winner.map(|library| format!("{}, {}", library.path.display(), how(library)));
+    report.set_layer(Layer::Libraries, summary.unwrap_or("not found".into()));
 
-    let verdict = |attempt: &Attempt| match (found(attempt), winner) {
+    let verdict = |attempt: &SearchAttempt| match (found_library(attempt), winner) {
         (Some(copy), Some(winner)) if copy.path == winner.path && copy.rule == winner.rule => {
             "wins".to_owned()
         }
@@ -135,43 +124,20 @@ fn describe(
         (Some(_), _) => "shadowed".to_owned(),
         (None, _) => attempt.outcome.to_string(),
     };
-    let tried = trail
-        .iter()
-        .map(|place| vec![paths::text(&place.path), place.rule.to_string(), verdict(place)]);
+    let tried =
+        trail.iter().map(|it| vec![paths::text(&it.path), it.rule.to_string(), verdict(it)]);
     let untried = off_path
         .iter()
-        .map(|path| vec![paths::text(path), "none".into(), "off the search path".into()]);
-    report.table(Table::new(&["Place", "Rule", "Result"], tried.chain(untried)));
+        .map(|it| vec![paths::text(it), "none".into(), "off the search path".into()]);
+    report.add_table(Table::new(&["Place", "Rule", "Result"], tried.chain(untried)));
 
-    let shadowed = trail
-        .iter()
-        .flat_map(found)
-        .filter(|copy| winner.is_none_or(|winner| winner.id != copy.id))
-        .unique_by(|copy| copy.id);
+    let copies = trail.iter().flat_map(found_library).unique_by(|copy| copy.id);
+    let shadowed = copies.filter(|copy| winner.is_none_or(|winner| winner.id != copy.id));
     let as_json =
         |copy: &Arc<Library>| json!({ "path": paths::text(&copy.path), "rule": copy.rule.key() });
-    report.fact("winner", winner.map(as_json));
-    report.fact("already_loaded", was_loaded);
-    report.fact("shadowed", shadowed.map(as_json).collect_vec());
-    report.fact("tried", trail.iter().map(Place::of).collect_vec());
-    report.fact("off_path", off_path.iter().map(|path| paths::text(path)).collect_vec());
-}
-
-fn diagnose(
-    missing: MissingLibrary,
-    loader: &Loader,
-    environment: Option<&Environment>,
-) -> Finding {
-    let declared = environment.map(|Environment { installation, packages, .. }| {
-        requirements::of_native_packages(
-            &Markers::new(installation.version, loader.platform.machine),
-            packages,
-        )
-    });
-    let requirements =
-        declared.iter().flat_map(|by_package| by_package.values()).flatten().collect();
-    let faults = vec![missing.into_fault()];
-    let fixes =
-        missing_library::fixes(&faults, &Supply { environment, requirements, markers: None });
-    wording::finding(&Problem::MissingLibrary(faults), &Releases::default()).fixes(fixes)
+    report.add_fact("winner", winner.map(as_json));
+    report.add_fact("already_loaded", was_loaded);
+    report.add_fact("shadowed", shadowed.map(as_json).collect_vec());
+    report.add_fact("tried", trail.iter().map(AttemptEvidence::from).collect_vec());
+    report.add_fact("off_path", off_path.iter().map(|path| paths::text(path)).collect_vec());
 }

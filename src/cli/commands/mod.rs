@@ -1,20 +1,24 @@
-//! Each command: its options, and the steps from them to a report.
+//! The implementation of each command, from its options to its report.
 
 pub mod abi;
+mod args;
 pub mod cache;
+pub mod checker;
 pub mod env;
 pub mod explain;
 pub mod fix;
 pub mod gate;
 pub mod image;
 pub mod index;
+mod install_options;
 mod installed;
 pub mod lib;
 pub mod lock;
+mod locked;
 pub mod machine;
 mod pending;
 pub mod process;
 pub mod program;
 mod scope;
 pub mod target;
-mod waiving;
+mod waivers;

@@ -1,239 +1,184 @@
-//! An installation that has not been made: its wheels as summaries, and what has no wheel.
+//! Simulates installing resolved packages, using the summaries of their wheels.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use itertools::Itertools;
-use serde::Serialize;
 use serde_json::json;
 
+use super::args::DEFAULT_STALL_TIMEOUT;
 use super::installed::InstalledStack;
-use crate::checks::{Check, Code, Finding, Fix, Skipped};
+use crate::checks::input::no_wheel;
+use crate::checks::{Check, Findings, Skipped};
 use crate::error::{Error, Result};
-use crate::fix::shell::{self, Shell};
-use crate::packaging::summaries::{self, Network, Place};
+use crate::fix::shell;
+use crate::packaging::summaries::{self, Network, UrlOrPath};
 use crate::packaging::{
-    self, Additions, Choice, Indexes, InstallTarget, Installer, Locked, PythonName, Resolver,
-    Sources,
+    self, Artifact, IndexArgs, IndexConfig, InstallRequest, InstallTarget, InstallerKind,
+    LockedPackage, Resolver,
 };
 use crate::python::Environment;
-use crate::python::inspect::{Origin, PackageId, Summary};
-use crate::report::{Audience, Report, Section, Table};
-use crate::stack::survey::loader_for;
-use crate::stack::world::{Change, World};
-use crate::text::{agree, some};
+use crate::python::inspect::{Origin, Summary};
+use crate::report::{Report, ReportSection, Table};
+use crate::stack::world::{World, WorldChange};
+use crate::text::{inflect, list_first};
 use crate::version::Version;
-
-/// How long a download may stall, unless the user says otherwise.
-pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub struct PendingInstall {
     pub target: InstallTarget,
-    packages: Vec<Locked>,
+    pub packages: Vec<LockedPackage>,
     wheels: Vec<(Arc<Summary>, Origin)>,
-    /// The repositories that gave no answer, each with why.
-    left_out: Vec<(Place, String)>,
-}
-
-#[derive(Serialize)]
-struct Evidence<'a> {
-    wheel_tags: &'a [String],
+    /// The repositories that could not be reached, with the reasons.
+    unreachable: Vec<(UrlOrPath, String)>,
 }
 
 impl PendingInstall {
-    /// Without a `network`, nothing is downloaded.
+    /// Fetches the summary of each wheel. Without a `network`, nothing is downloaded.
     pub fn fetch(
-        packages: Vec<Locked>,
+        packages: Vec<LockedPackage>,
         target: InstallTarget,
-        sources: &Sources,
+        sources: &IndexConfig,
         network: Option<&Network>,
     ) -> Result<Self> {
         let (files, owners): (Vec<_>, Vec<_>) = (packages.iter())
-            .filter_map(|Locked { id, choice }| match choice {
-                Choice::Wheel { file, is_published, .. } => Some((file, (id, *is_published))),
+            .filter_map(|LockedPackage { id, artifact }| match artifact {
+                Artifact::Wheel { file, is_published, .. } => Some((file, (id, *is_published))),
                 _ => None,
             })
             .unzip();
         let mut wheels = Vec::new();
-        for (summary, (id, is_published)) in
-            summaries::summarise_all(&files, network)?.into_iter().zip(owners)
-        {
+        let summaries = summaries::summarise_all(&files, network)?;
+        for (summary, (id, is_published)) in summaries.into_iter().zip(owners) {
             if summary.name != id.name {
-                return Err(Error::usage(format!(
-                    "the wheel that is locked for {id} is of {}",
-                    summary.name
-                )));
+                let reason = format!("the wheel that is locked for {id} is of {}", summary.name);
+                return Err(Error::usage(reason));
             }
             wheels.push((summary, if is_published { Origin::Uv } else { Origin::Wheel }));
         }
-        Ok(Self { target, packages, wheels, left_out: sources.left_out.clone() })
+        Ok(Self { target, packages, wheels, unreachable: sources.unreachable.clone() })
     }
 
-    /// What `install SPECS` would change in an environment.
-    pub fn on_top_of(stack: &InstalledStack, specs: &[String], indexes: &Indexes) -> Result<Self> {
-        let (target, installed) =
-            (install_target(&stack.world)?, &stack.world.installed().packages);
+    /// Resolves what installing `specs` would change in the environment of `stack`.
+    pub fn on_top_of(
+        stack: &InstalledStack,
+        specs: &[String],
+        indexes: &IndexArgs,
+    ) -> Result<Self> {
+        let (target, installed) = (stack.subject().target()?, &stack.world.installed().packages);
         let credentials = (!indexes.offline)
             .then(|| packaging::credentials(None, Some(stack.prefix()), indexes, specs));
-        let network = credentials.transpose()?.map(|it| Network::new(it, DEFAULT_TIMEOUT));
+        let network = credentials.transpose()?.map(|it| Network::new(it, DEFAULT_STALL_TIMEOUT));
         let installer = match stack.shell().installer {
-            shell::Installer::Pip => Installer::Unknown(Some(stack.prefix())),
-            _ => Installer::UvPip,
+            shell::InstallMethod::Pip => InstallerKind::Unknown(Some(stack.prefix())),
+            _ => InstallerKind::UvPip,
         };
         let sources =
-            Sources::of(installer, None, indexes)?.without_those_down(network.as_ref())?;
+            IndexConfig::load(installer, None, indexes)?.without_unreachable(network.as_ref())?;
         let resolver = Resolver::new(&target, indexes, sources, None);
-        resolver.stand_in_for(installed.iter().map(|package| package.declaration()))?;
-        let preferred = installed.iter().map(|package| package.id()).collect();
-        let additions = Additions { wanted: specs.to_vec(), preferred, ..Additions::default() };
+        resolver.write_stub_wheels(installed.iter().map(|package| package.core_metadata()))?;
+        let preferences = installed.iter().map(|package| package.id()).collect();
+        let requirements = specs.to_vec();
+        let request = InstallRequest { requirements, preferences, ..InstallRequest::default() };
         let (subject, sources) = ("--with".as_ref(), &resolver.sources);
-        let resolved = resolver.add(&additions, sources, subject)?;
-        let mut packages = resolved.map_err(|failure| sources.explain(failure.about(subject)))?;
-        packages.retain(|locked| !locked.is_met_in(installed));
+        let resolved = resolver.resolve_install(&request, sources, subject)?;
+        let mut packages = resolved.map_err(|it| sources.annotate_error(it.into_error(subject)))?;
+        packages.retain(|locked| !locked.is_satisfied_by(installed));
         Self::fetch(packages, target, sources, network.as_ref())
     }
 
-    /// Whether it has this package, and no wheel of it that could be checked.
-    pub fn lacks_wheel(&self, name: &str) -> bool {
-        self.packages
-            .iter()
-            .any(|it| it.id.name == name && !matches!(it.choice, Choice::Wheel { .. }))
-    }
-
-    /// The packages that are `required`, or that one of its wheels requires, and that it does not have.
-    pub fn dropped(&self, required: impl Iterator<Item = String>) -> BTreeSet<String> {
+    /// Returns the names in `required`, or required by a wheel, that would not be installed.
+    pub fn missing_requirements(&self, required: impl Iterator<Item = String>) -> BTreeSet<String> {
         let markers = self.target.markers();
         let lines = self.wheels.iter().flat_map(|(summary, _)| &summary.requires);
-        let of_wheels = lines.filter_map(|line| Some(markers.read(line, &[])?.name));
-        let mut dropped: BTreeSet<_> = required.chain(of_wheels).collect();
-        self.packages.iter().for_each(|it| _ = dropped.remove(&it.id.name));
-        dropped
+        let dependencies = lines.filter_map(|line| Some(markers.read(line, &[])?.name));
+        let mut missing: BTreeSet<_> = required.chain(dependencies).collect();
+        self.packages.iter().for_each(|it| _ = missing.remove(&it.id.name));
+        missing
     }
 
-    pub fn made_in(&self, before: &World) -> World {
-        let installs = self
-            .wheels
-            .iter()
-            .map(|(summary, origin)| Change::Install(Arc::clone(summary), *origin));
-        let mut world = before.with(installs);
-        // What is built on a package that was not read would otherwise be blamed for its absence.
-        world.is_partial |= self.packages.iter().any(|Locked { id, choice }| match choice {
-            Choice::Wheel { .. } => false,
-            Choice::Source => id.name == "torch" || id.name.starts_with("nvidia-"),
-            Choice::NothingFits(_) => true,
-        });
+    pub fn apply_to(&self, before: &World) -> World {
+        let wheels = self.wheels.iter().cloned();
+        let mut world = before.with(wheels.map(|(it, origin)| WorldChange::Install(it, origin)));
+        // Without this, the dependants of an unread package would be blamed for its absence.
+        world.is_partial |=
+            self.packages.iter().any(|LockedPackage { id, artifact }| match artifact {
+                Artifact::Wheel { .. } => false,
+                Artifact::Source => id.name == "torch" || id.name.starts_with("nvidia-"),
+                Artifact::NoCompatibleWheel(_) => true,
+            });
         world
     }
 
-    /// The glibc below which an installer refuses each wheel.
-    pub fn least_glibcs(&self) -> impl Iterator<Item = (Version, &str)> {
-        self.packages.iter().filter_map(|Locked { id, choice }| match choice {
-            Choice::Wheel { least_glibc, .. } => Some(((*least_glibc)?, id.name.as_str())),
+    /// Returns the minimum glibc of each wheel, below which an installer refuses the wheel.
+    pub fn min_glibcs(&self) -> impl Iterator<Item = (Version, &str)> {
+        self.packages.iter().filter_map(|LockedPackage { id, artifact }| match artifact {
+            Artifact::Wheel { min_glibc, .. } => Some(((*min_glibc)?, id.name.as_str())),
             _ => None,
         })
     }
 
-    pub fn describe_moves(&self, before: &Environment, report: &mut Report) {
-        let moves = self.packages.iter().map(|Locked { id, .. }| {
-            (
-                &id.name,
-                before.packages.get(&id.name).map(|old| old.version.as_str()),
-                id.version.as_deref(),
-            )
+    pub fn describe_changes(&self, before: &Environment, report: &mut Report) {
+        let changes = self.packages.iter().map(|LockedPackage { id, .. }| {
+            let old_version = before.packages.get(&id.name).map(|old| old.version.as_str());
+            (&id.name, old_version, id.version.as_deref())
         });
-        let rows = moves.clone().map(|(name, from, to)| {
+        let rows = changes.clone().map(|(name, from, to)| {
             [name, from.unwrap_or("-"), to.unwrap_or("from source")].map(str::to_owned).into()
         });
         report.sections.push(match self.packages.is_empty() {
-            true => Section::Text("Nothing would change.".into()),
-            false => Section::Table(Table::new(&["Would install", "Now", "After"], rows)),
+            true => ReportSection::Text("Nothing would change.".into()),
+            false => ReportSection::Table(Table::new(&["Would install", "Now", "After"], rows)),
         });
         let records =
-            moves.map(|(name, from, to)| json!({ "package": name, "from": from, "to": to }));
-        report.fact("changes", records.collect_vec());
+            changes.map(|(name, from, to)| json!({ "package": name, "from": from, "to": to }));
+        report.add_fact("changes", records.collect_vec());
     }
 
-    /// An installer moves a package even against what another installed one requires of it.
+    /// Reports the requirements of installed packages that would break, which an installer allows.
     pub fn describe_broken_requirements(&self, after: &Environment, report: &mut Report) {
         let markers = self.target.markers();
-        let broken = self.packages.iter().flat_map(|Locked { id, .. }| {
-            let on_it = markers.requirements_on(&id.name, &after.packages).into_iter();
-            on_it.filter(|(_, requirement)| !requirement.allows(id.release()))
+        let broken = self.packages.iter().flat_map(|LockedPackage { id, .. }| {
+            let dependants = markers.requirements_on(&id.name, &after.packages).into_iter();
+            dependants.filter(|(_, requirement)| !requirement.allows(id.version_text()))
         });
         let broken =
             broken.map(|(package, it)| [package.name.clone(), it.to_string()]).collect_vec();
         let records = broken.iter().map(|[name, it]| json!({ "package": name, "requires": it }));
-        report.fact("broken_requirements", records.collect_vec());
+        report.add_fact("broken_requirements", records.collect_vec());
         if !broken.is_empty() {
             let table = Table::new(&["Would leave", "Without"], broken.into_iter().map(Vec::from));
-            report.sections.push(Section::Table(table));
+            report.sections.push(ReportSection::Table(table));
         }
     }
 
-    /// Adds to a finished report what could not be read, and what could not be installed.
-    pub fn describe_gaps(&self, audience: &Audience, report: &mut Report) {
-        report.skipped.retain(|skipped| skipped.check != Check::Import);
-        let reason = "what is not installed cannot be imported".into();
-        report.add_skipped(Skipped { check: Check::Import, reason, is_routine: true });
-
-        let mut own = Report::new(report.command, "");
+    /// Reports what cannot be installed, and what could not be read.
+    pub fn check(&self, report: &mut Report) -> Findings {
+        let target = self.target;
+        let mut findings = Findings::of(no_wheel::check(&self.packages, &target));
+        let reason = "what is not installed cannot be imported";
+        findings.add(Skipped::new(Check::Import, reason).routine());
         let (mut unbuilt, mut unverified) = (Vec::new(), Vec::new());
-        for Locked { id, choice } in &self.packages {
-            match choice {
-                Choice::Wheel { file, .. } => {
-                    unverified.extend((!file.is_verified()).then_some(&file.name))
-                }
-                Choice::Source => unbuilt.push(id),
-                Choice::NothingFits(tags) => own.add(self.no_wheel(id, tags)),
+        for LockedPackage { id, artifact } in &self.packages {
+            match artifact {
+                Artifact::Wheel { file, .. } if !file.is_verified() => unverified.push(&file.name),
+                Artifact::Source => unbuilt.push(id),
+                Artifact::Wheel { .. } | Artifact::NoCompatibleWheel(_) => {}
             }
         }
         if !unbuilt.is_empty() {
-            let (names, verb) = (some(&unbuilt, 8), agree(unbuilt.len(), "has", "have"));
-            own.skip(
-                Check::SourcePackages,
-                format!("{names} {verb} no wheel for {}, and nothing is built", self.target),
-            );
-            report.fact("source_packages", unbuilt.iter().map(|id| &id.name).collect_vec());
+            let (names, have) = (list_first(&unbuilt, 8), inflect(unbuilt.len(), "has", "have"));
+            let reason = format!("{names} {have} no wheel for {target}, and nothing is built");
+            findings.skip(Check::SourcePackages, reason);
+            report.add_fact("source_packages", unbuilt.iter().map(|id| &id.name).collect_vec());
         }
-        for (place, reason) in &self.left_out {
-            own.skip(Check::Indexes, format!("{place} was left out: {reason}"));
+        for (repository, reason) in &self.unreachable {
+            findings.skip(Check::Indexes, format!("{repository} was left out: {reason}"));
         }
         if !unverified.is_empty() {
-            own.skip(Check::Hashes, format!("the lock has no SHA-256 for {}", some(unverified, 3)));
+            let reason = format!("the lock has no SHA-256 for {}", list_first(unverified, 3));
+            findings.skip(Check::Hashes, reason);
         }
-        report.absorb(own.finish_for(audience, &Shell::default()));
+        findings
     }
-
-    fn no_wheel(&self, package: &PackageId, tags: &[String]) -> Finding {
-        let message = format!("{package} has no wheel for {}", self.target);
-        let processor = self.target.machine.name();
-        let nearest_first = tags
-            .iter()
-            .sorted_by_key(|tags| !(tags.contains("linux") && tags.ends_with(processor)));
-        let finding = Finding::error(Code::NoWheel, message)
-            .detail("has", some(nearest_first, 3))
-            .evidence(Evidence { wheel_tags: tags })
-            .fix(Fix::advice("install it with a Python and on a system that one of these fits, or lock another release"));
-        Finding {
-            package: Some(package.name.clone()),
-            packages: [package.name.clone()].into(),
-            ..finding
-        }
-    }
-}
-
-/// The Python and the platform for which wheels have to be chosen in an installed environment.
-pub fn install_target(world: &World) -> Result<InstallTarget> {
-    let installation = &world.installed().installation;
-    let version = installation.version.ok_or_else(|| {
-        Error::invalid(
-            &installation.prefix,
-            "its Python's version is not known, so no wheel can be chosen",
-        )
-    })?;
-    let platform = loader_for(&world.view()?.inspector, world.installed())?.platform;
-    let python = PythonName { version, is_free_threaded: installation.free_threaded };
-    Ok(InstallTarget { python, machine: platform.machine, glibc: platform.glibc })
 }

@@ -1,4 +1,4 @@
-//! The policy's format. Later releases add keys to it, and go on reading every earlier format.
+//! The schema of a policy file. Later releases may add keys, and must read every earlier format.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,15 +13,15 @@ use toml::Spanned;
 use toml::value::{Date, Datetime};
 
 use crate::checks::{Check, Code, Severity};
-use crate::machine::target::Gpu;
-use crate::packaging::{PlatformName, PythonName};
+use crate::machine::target::TargetGpu;
+use crate::packaging::{PythonVersion, TargetPlatform};
 use crate::version::Version;
 
-/// Raised only by a change that an older release would misread.
+/// The format version. It is raised only for a change that an older release would misread.
 const FORMAT: u32 = 1;
 
-/// What `gate` never attempts, and so cannot promise.
-const NEVER_MADE: [Check; 5] =
+/// The checks that `gate` never runs, so a policy cannot require them.
+const UNSUPPORTED_CHECKS: [Check; 5] =
     [Check::DeviceRules, Check::Launch, Check::Import, Check::StaticTls, Check::StructLayouts];
 
 #[derive(Debug, Default, Deserialize)]
@@ -31,17 +31,17 @@ pub struct Document {
     _format: Option<u32>,
     pub environments: Vec<Spanned<PathBuf>>,
     pub programs: Vec<Spanned<PathBuf>>,
-    pub wheels: Vec<Spanned<OrText<WheelEntry>>>,
-    pub images: Vec<Spanned<OrText<ImageEntry>>>,
-    pub locks: Vec<Spanned<OrText<LockEntry>>>,
+    pub wheels: Vec<Spanned<OrString<WheelEntry>>>,
+    pub images: Vec<Spanned<OrString<ImageEntry>>>,
+    pub locks: Vec<Spanned<OrString<LockEntry>>>,
     pub targets: BTreeMap<String, Spanned<TargetEntry>>,
     pub expect_gpus: Option<usize>,
     /// The checks that may not be skipped.
     pub require: Vec<Spanned<Check>>,
     pub fail_on: Option<Spanned<Severity>>,
-    /// Further indexes of torch builds.
+    /// Extra indexes of torch builds.
     pub matrix: Vec<PathBuf>,
-    /// The modules that are run, as `--entry` names them.
+    /// The entry modules, as for `--entry`.
     pub entries: Vec<Spanned<String>>,
     pub waivers: Vec<Spanned<WaiverEntry>>,
 }
@@ -50,7 +50,7 @@ pub struct Document {
 #[serde(deny_unknown_fields)]
 pub struct WheelEntry {
     pub path: PathBuf,
-    /// What its symbols are bound against.
+    /// The environment against which the wheel's symbols are bound.
     pub environment: Option<PathBuf>,
 }
 
@@ -71,15 +71,15 @@ pub struct ImageEntry {
 #[serde(deny_unknown_fields)]
 pub struct LockEntry {
     pub path: PathBuf,
-    #[serde(default, deserialize_with = "parsed")]
-    pub python: Option<PythonName>,
-    #[serde(default, deserialize_with = "parsed")]
-    pub platform: Option<PlatformName>,
+    #[serde(default, deserialize_with = "from_str")]
+    pub python: Option<PythonVersion>,
+    #[serde(default, deserialize_with = "from_str")]
+    pub platform: Option<TargetPlatform>,
     #[serde(default)]
     pub extras: Vec<String>,
     #[serde(default)]
     pub groups: Vec<String>,
-    /// Whether a `uv.lock` is taken at its word, even if its project has changed.
+    /// Whether a `uv.lock` is used as it stands, even if its project has changed.
     #[serde(default)]
     pub frozen: bool,
     /// The base system, as a folder or as a saved image.
@@ -91,7 +91,7 @@ pub struct LockEntry {
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct TargetEntry {
     #[serde(deserialize_with = "gpus")]
-    pub gpu: Vec<Gpu>,
+    pub gpu: Vec<TargetGpu>,
     pub driver: Option<Version>,
     pub snapshot: Option<PathBuf>,
     /// Whether this is the machine on which `gate` runs.
@@ -104,17 +104,17 @@ pub struct TargetEntry {
 pub struct WaiverEntry {
     pub code: Code,
     pub package: Option<String>,
-    /// Without the key it holds on every target, and with an empty list on none.
+    /// The targets to which the waiver applies: all if the key is absent, none if it is empty.
     pub targets: Option<Vec<Spanned<String>>>,
     pub reason: String,
-    /// The last day on which it holds.
+    /// The last day on which the waiver applies.
     #[serde(default, deserialize_with = "date")]
     pub expires: Option<Date>,
 }
 
 #[derive(Debug)]
-pub(super) struct Fault {
-    /// Where in the text it is.
+pub(super) struct ParseError {
+    /// The byte offset of the error in the text.
     pub offset: Option<usize>,
     pub reason: String,
 }
@@ -129,13 +129,13 @@ struct Tools<T> {
     stackcheck: Option<T>,
 }
 
-/// Read first and alone, since a newer format's keys would be reported as mistakes.
+/// The `format` key. It is parsed first, since a newer format's keys would be reported as unknown.
 #[derive(Deserialize)]
 struct Preamble {
     format: Option<Spanned<u32>>,
 }
 
-/// A broken `pyproject.toml` is stackcheck's business only if it seems to hold a policy.
+/// Returns whether a `pyproject.toml` has a policy. Invalid TOML is searched for the table's name.
 pub(super) fn has_tool_table(text: &str) -> bool {
     match toml::from_str::<Pyproject<de::IgnoredAny>>(text) {
         Ok(project) => project.tool.is_some_and(|tools| tools.stackcheck.is_some()),
@@ -144,41 +144,37 @@ pub(super) fn has_tool_table(text: &str) -> bool {
 }
 
 impl Document {
-    pub(super) fn parse(text: &str, in_pyproject: bool) -> Result<Self, Fault> {
-        if let Some(format) = table::<Preamble>(text, in_pyproject)?.format {
+    pub(super) fn parse(text: &str, in_pyproject: bool) -> Result<Self, ParseError> {
+        if let Some(format) = parse_table::<Preamble>(text, in_pyproject)?.format {
             let reason = format!(
                 "a policy of format {format}, and this release reads format {FORMAT}; \
                  upgrade stackcheck"
             );
             ensure(*format.get_ref() == FORMAT, &format, &reason)?;
         }
-        let document: Self = table(text, in_pyproject)?;
+        let document: Self = parse_table(text, in_pyproject)?;
         document.validate()?;
         Ok(document)
     }
 
-    fn validate(&self) -> Result<(), Fault> {
+    fn validate(&self) -> Result<(), ParseError> {
         for (name, entry) in &self.targets {
             let TargetEntry { gpu, driver, snapshot, host, .. } = entry.get_ref();
-            let is_stated = !gpu.is_empty() || driver.is_some() || snapshot.is_some();
+            let is_described = !gpu.is_empty() || driver.is_some() || snapshot.is_some();
             let reason = format!(
                 "the target `{name}` takes either `host = true`, \
                  or some of `gpu`, `driver` and `snapshot`"
             );
-            ensure(is_stated != *host, entry, &reason)?;
+            ensure(is_described != *host, entry, &reason)?;
         }
         for entry in &self.locks {
             let LockEntry { root, image, .. } = &entry.get_ref().0;
-            ensure(
-                root.is_none() || image.is_none(),
-                entry,
-                "a lock takes `root` or `image`, not both",
-            )?;
+            let reason = "a lock takes `root` or `image`, not both";
+            ensure(root.is_none() || image.is_none(), entry, reason)?;
         }
         for check in &self.require {
-            let reason =
-                format!("`gate` never makes the check `{check}`, so it cannot be required");
-            ensure(!NEVER_MADE.contains(check.get_ref()), check, &reason)?;
+            let reason = format!("`gate` never runs the check `{check}`, so it cannot be required");
+            ensure(!UNSUPPORTED_CHECKS.contains(check.get_ref()), check, &reason)?;
         }
         if let Some(severity) = &self.fail_on {
             let reason = "`fail-on` is \"error\" or \"warning\"";
@@ -195,93 +191,88 @@ impl Document {
     }
 }
 
-fn table<T: DeserializeOwned>(text: &str, in_pyproject: bool) -> Result<T, Fault> {
-    let fault = |error: toml::de::Error| Fault {
+fn parse_table<T: DeserializeOwned>(text: &str, in_pyproject: bool) -> Result<T, ParseError> {
+    let convert = |error: toml::de::Error| ParseError {
         offset: error.span().map(|span| span.start),
         reason: error.message().to_owned(),
     };
     if !in_pyproject {
-        return toml::from_str(text).map_err(fault);
+        return toml::from_str(text).map_err(convert);
     }
-    let project: Pyproject<T> = toml::from_str(text).map_err(fault)?;
-    let absent = || Fault { offset: None, reason: "it has no [tool.stackcheck]".into() };
-    project.tool.and_then(|tools| tools.stackcheck).ok_or_else(absent)
+    let project: Pyproject<T> = toml::from_str(text).map_err(convert)?;
+    let missing = || ParseError { offset: None, reason: "it has no [tool.stackcheck]".into() };
+    project.tool.and_then(|tools| tools.stackcheck).ok_or_else(missing)
 }
 
-fn ensure<T>(holds: bool, place: &Spanned<T>, reason: &str) -> Result<(), Fault> {
-    if holds {
-        Ok(())
-    } else {
-        Err(Fault { offset: Some(place.span().start), reason: reason.into() })
-    }
+fn ensure<T>(is_valid: bool, value: &Spanned<T>, reason: &str) -> Result<(), ParseError> {
+    let error = || ParseError { offset: Some(value.span().start), reason: reason.into() };
+    is_valid.then_some(()).ok_or_else(error)
 }
 
-fn gpus<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Gpu>, D::Error> {
-    let OrText::<Vec<String>>(names) = OrText::deserialize(deserializer)?;
+fn gpus<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<TargetGpu>, D::Error> {
+    let OrString::<Vec<String>>(names) = OrString::deserialize(deserializer)?;
     let names = names.iter().flat_map(|names| names.split(','));
     names.map(|name| name.trim().parse().map_err(de::Error::custom)).collect()
 }
 
-fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(
+fn from_str<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
     String::deserialize(deserializer)?.parse().map(Some).map_err(de::Error::custom)
 }
 
-/// A date, with or without quotes.
+/// Deserialises a date, with or without quotes.
 fn date<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Date>, D::Error> {
     let date = match toml::Value::deserialize(deserializer)? {
-        toml::Value::Datetime(moment) => moment.date,
-        toml::Value::String(text) => {
-            text.trim().parse().ok().and_then(|moment: Datetime| moment.date)
-        }
+        toml::Value::Datetime(datetime) => datetime.date,
+        toml::Value::String(text) => Datetime::from_str(text.trim()).ok().and_then(|it| it.date),
         _ => None,
     };
     date.map(Some).ok_or_else(|| de::Error::custom("expected a date such as 2027-03-31"))
 }
 
-/// A table or a list that may be shortened to one string. An untagged enum would do, but would
-/// lose the name and the line of an unknown key.
+/// A table or a list that may be shortened to one string. An untagged enum would parse the same,
+/// but would lose the name and the line of an unknown key.
 #[derive(Debug)]
-pub struct OrText<T>(pub T);
+pub struct OrString<T>(pub T);
 
-pub trait FromText {
-    fn from_text(text: &str) -> Self;
+pub trait FromShorthand {
+    fn from_shorthand(text: &str) -> Self;
 }
 
-impl FromText for WheelEntry {
-    fn from_text(path: &str) -> Self {
+impl FromShorthand for WheelEntry {
+    fn from_shorthand(path: &str) -> Self {
         Self { path: path.into(), environment: None }
     }
 }
 
-impl FromText for ImageEntry {
-    fn from_text(path: &str) -> Self {
+impl FromShorthand for ImageEntry {
+    fn from_shorthand(path: &str) -> Self {
         Self { path: path.into(), ..Self::default() }
     }
 }
 
-impl FromText for LockEntry {
-    fn from_text(path: &str) -> Self {
+impl FromShorthand for LockEntry {
+    fn from_shorthand(path: &str) -> Self {
         Self { path: path.into(), ..Self::default() }
     }
 }
 
-impl FromText for Vec<String> {
-    fn from_text(item: &str) -> Self {
+impl FromShorthand for Vec<String> {
+    fn from_shorthand(item: &str) -> Self {
         vec![item.to_owned()]
     }
 }
 
-impl<'de, T: Deserialize<'de> + FromText> Deserialize<'de> for OrText<T> {
+impl<'de, T: Deserialize<'de> + FromShorthand> Deserialize<'de> for OrString<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(OrTextVisitor(PhantomData)).map(Self)
+        deserializer.deserialize_any(OrStringVisitor(PhantomData)).map(Self)
     }
 }
 
-struct OrTextVisitor<T>(PhantomData<T>);
+struct OrStringVisitor<T>(PhantomData<T>);
 
-impl<'de, T: Deserialize<'de> + FromText> de::Visitor<'de> for OrTextVisitor<T> {
+impl<'de, T: Deserialize<'de> + FromShorthand> de::Visitor<'de> for OrStringVisitor<T> {
     type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -289,7 +280,7 @@ impl<'de, T: Deserialize<'de> + FromText> de::Visitor<'de> for OrTextVisitor<T> 
     }
 
     fn visit_str<E>(self, text: &str) -> Result<T, E> {
-        Ok(T::from_text(text))
+        Ok(T::from_shorthand(text))
     }
 
     fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<T, A::Error> {

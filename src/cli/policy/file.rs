@@ -1,4 +1,4 @@
-//! Finding and reading a policy, and the paths in it.
+//! Finds and reads a policy file, and resolves the paths in it.
 
 use std::path::{Path, PathBuf};
 
@@ -6,12 +6,13 @@ use toml::Spanned;
 
 use super::document::{self, Document};
 use crate::error::{AtPath, Error, Result};
+use crate::report::{Waiver, WaiverPattern};
 use crate::source::{Location, Source, paths};
-use crate::text::line_at;
+use crate::text::line_number;
 
 pub const FILE_NAME: &str = "stackcheck.toml";
 pub const PYPROJECT: &str = "pyproject.toml";
-const SIZE_LIMIT: u64 = 1 << 20;
+const MAX_FILE_SIZE: u64 = 1 << 20;
 
 /// A policy with its text, so that a finding can point at a line of it.
 #[derive(Debug)]
@@ -22,22 +23,36 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// The file that was named, or else the nearest one from the working folder up to the root of
-    /// its repository.
-    pub fn find(named: Option<&Path>) -> Result<Option<Self>> {
-        if let Some(path) = named {
+    pub fn waivers(&self) -> Vec<Waiver> {
+        let waivers = self.document.waivers.iter().map(|spanned| {
+            let entry = spanned.get_ref();
+            let names = |all: &[Spanned<String>]| all.iter().map(ToString::to_string).collect();
+            Waiver {
+                pattern: WaiverPattern::new(entry.code, entry.package.as_deref()),
+                targets: entry.targets.as_deref().map(names),
+                reason: entry.reason.trim().to_owned(),
+                expires: entry.expires,
+                location: Some(self.location(spanned)),
+            }
+        });
+        waivers.collect()
+    }
+
+    /// Reads `path`, or else the nearest policy from the working folder up to its repository root.
+    pub fn find(path: Option<&Path>) -> Result<Option<Self>> {
+        if let Some(path) = path {
             return Self::read(path).map(Some);
         }
         let working_dir = std::env::current_dir().at("the working folder")?;
-        // Relative, so that a report points into the repository wherever it is checked out.
+        // The path stays relative, so that a report points into any checkout of the repository.
         let mut folder = PathBuf::new();
         for absolute in working_dir.ancestors() {
-            let (own, shared) = (folder.join(FILE_NAME), folder.join(PYPROJECT));
-            if own.is_file() {
-                return Self::read(&own).map(Some);
+            let (dedicated, pyproject) = (folder.join(FILE_NAME), folder.join(PYPROJECT));
+            if dedicated.is_file() {
+                return Self::read(&dedicated).map(Some);
             }
-            if Source::Live.read_text(&shared).is_ok_and(|text| document::has_tool_table(&text)) {
-                return Self::read(&shared).map(Some);
+            if Source::Live.read_text(&pyproject).is_ok_and(|it| document::has_tool_table(&it)) {
+                return Self::read(&pyproject).map(Some);
             }
             if absolute.join(".git").exists() {
                 break;
@@ -49,32 +64,32 @@ impl Policy {
 
     fn read(path: &Path) -> Result<Self> {
         let file = Source::Live.open(path).at(path)?;
-        if file.len() > SIZE_LIMIT {
+        if file.len() > MAX_FILE_SIZE {
             return Err(Error::invalid(path, "larger than a policy's limit of 1 MiB"));
         }
-        let text = String::from_utf8(file.prefix(SIZE_LIMIT).at(path)?)
+        let text = String::from_utf8(file.prefix(MAX_FILE_SIZE).at(path)?)
             .map_err(|_| Error::invalid(path, "not UTF-8 text, which TOML has to be"))?;
         Self::parse(path, &text)
     }
 
-    /// Reads no file: `path` is for messages, and tells a `pyproject.toml` from a policy's own file.
+    /// Parses `text`. `path` is used only in messages, and to recognise a `pyproject.toml`.
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
         match Document::parse(text, path.ends_with(PYPROJECT)) {
             Ok(document) => Ok(Self { path: path.to_owned(), document, text: text.to_owned() }),
-            Err(document::Fault { offset: Some(offset), reason }) => {
-                Err(Error::invalid(path, format!("line {}: {reason}", line_at(text, offset))))
+            Err(document::ParseError { offset: Some(offset), reason }) => {
+                Err(Error::invalid(path, format!("line {}: {reason}", line_number(text, offset))))
             }
-            Err(fault) => Err(Error::invalid(path, fault.reason)),
+            Err(error) => Err(Error::invalid(path, error.reason)),
         }
     }
 
-    /// Paths in a policy start from its folder.
+    /// Resolves `path` against the policy's folder.
     pub fn resolve(&self, path: &Path) -> PathBuf {
-        paths::folder_of(&self.path).join(path)
+        paths::parent(&self.path).join(path)
     }
 
-    /// The files that an entry's path or pattern stands for, of which there has to be one.
-    pub fn expand<T>(&self, entry: &Spanned<T>, pattern: &Path) -> Result<Vec<PathBuf>> {
+    /// Returns the files that an entry's path or glob matches, and fails if there are none.
+    pub fn glob<T>(&self, entry: &Spanned<T>, pattern: &Path) -> Result<Vec<PathBuf>> {
         let literal = self.resolve(pattern);
         if literal.symlink_metadata().is_ok() {
             return Ok(vec![literal]);
@@ -84,8 +99,8 @@ impl Policy {
         if found.is_empty() {
             return Err(self.error(entry, format!("nothing is at {}", literal.display())));
         }
-        let plain = |path: &PathBuf| path.strip_prefix(".").unwrap_or(path).components().collect();
-        Ok(found.iter().map(plain).collect())
+        let clean = |path: &PathBuf| path.strip_prefix(".").unwrap_or(path).components().collect();
+        Ok(found.iter().map(clean).collect())
     }
 
     pub fn location<T>(&self, entry: &Spanned<T>) -> Location {
@@ -97,6 +112,6 @@ impl Policy {
     }
 
     fn line<T>(&self, entry: &Spanned<T>) -> usize {
-        line_at(&self.text, entry.span().start)
+        line_number(&self.text, entry.span().start)
     }
 }

@@ -1,4 +1,4 @@
-//! `stackcheck.toml`: what to check, against which machines, and which findings are accepted.
+//! Reads `stackcheck.toml`, which lists the inputs to check, the targets and the waivers.
 
 mod document;
 mod file;

@@ -1,23 +1,23 @@
-//! What a step that changes packages comes to, for one installer.
+//! The edits and commands that carry out a step with one installer.
 
 use std::fmt;
 
-use crate::packaging::{FileChange, Invocation};
+use crate::packaging::{DependencyEdit, Invocation};
 
-/// It is displayed as a line for a shell.
+/// One edit or command. `Display` formats it as a line for a shell.
 #[derive(Debug, Clone)]
 pub enum Action {
-    /// `--apply` makes the `changes` itself. The `command` makes them for whoever pastes the plan.
+    /// An edit of files. `--apply` makes the `changes` itself, and `command` is for pasting.
     Edit {
         command: String,
-        changes: Vec<FileChange>,
+        changes: Vec<DependencyEdit>,
     },
     Run(Tool, Invocation),
     /// A line that only the user can act on.
     Manual(String),
 }
 
-/// What an [`Action::Run`] starts, as far as `--apply` treats them differently.
+/// The program that an [`Action::Run`] starts, in as much detail as `--apply` needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tool {
     Pip,

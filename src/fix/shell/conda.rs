@@ -8,7 +8,7 @@ use super::action::{Action, Tool};
 use super::context::Shell;
 use crate::packaging::Invocation;
 use crate::python::CondaManager;
-use crate::python::inspect::is_outside_name;
+use crate::python::inspect::is_name_delimiter;
 
 impl Shell {
     pub(super) fn conda_install(
@@ -18,18 +18,16 @@ impl Shell {
         channels: &[String],
     ) -> Action {
         match self.pixi_project() {
-            // Its manifest has the channels, and its lock the builds.
+            // pixi takes the channels from its manifest, and the builds from its lock.
             Some(project) if reinstall => {
-                let names = specs.iter().filter_map(|spec| spec.split(is_outside_name).next());
+                let names = specs.iter().filter_map(|spec| spec.split(is_name_delimiter).next());
                 pixi(project, &["reinstall"], &names.map(str::to_owned).collect_vec())
             }
             Some(project) => pixi(project, &["add"], specs),
             None => {
-                let install = self
-                    .conda_command("install")
-                    .option("--channel", channels)
-                    .args_if(reinstall, &["--force-reinstall"]);
-                Action::Run(Tool::Conda, install.operands(specs, &[]))
+                let install = self.conda_command("install").option("--channel", channels);
+                let install = install.args_if(reinstall, &["--force-reinstall"]);
+                Action::Run(Tool::Conda, install.positional_args(specs, &[]))
             }
         }
     }
@@ -37,7 +35,9 @@ impl Shell {
     pub(super) fn conda_remove(&self, names: &[String]) -> Action {
         match self.pixi_project() {
             Some(project) => pixi(project, &["remove"], names),
-            None => Action::Run(Tool::Conda, self.conda_command("remove").operands(names, &[])),
+            None => {
+                Action::Run(Tool::Conda, self.conda_command("remove").positional_args(names, &[]))
+            }
         }
     }
 
@@ -57,5 +57,5 @@ impl Shell {
 
 pub(super) fn pixi(project: &Path, action: &[&str], packages: &[String]) -> Action {
     let command = Invocation::new("pixi").args(action).option("--manifest-path", [project]);
-    Action::Run(Tool::Conda, command.operands(packages, &[]))
+    Action::Run(Tool::Conda, command.positional_args(packages, &[]))
 }

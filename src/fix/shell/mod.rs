@@ -1,13 +1,13 @@
-//! Spells a fix's steps as commands that can be pasted where the fault is, and that last.
+//! Formats the steps of a fix as commands for the user's installer, so that the change persists.
 
 mod action;
 mod conda;
 mod context;
 mod installers;
-mod list;
 mod project;
 mod project_commands;
+mod requirements_file;
 mod steps;
 
 pub use self::action::{Action, Tool};
-pub use self::context::{Installer, Shell};
+pub use self::context::{InstallMethod, Shell};

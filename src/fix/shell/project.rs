@@ -1,4 +1,4 @@
-//! A uv project, as far as changing its requirements has to know it.
+//! Decides which requirements of a uv project to add or replace.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,48 +6,40 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use crate::packaging::{Pin, Pins, Repository, Section, Selection, Workspace};
-use crate::python::Packages;
-use crate::python::inspect::name_in;
+use crate::packaging::uv::DependencyList;
+use crate::packaging::{DependencyType, InstallSelection, Pin, Pins, Repository, Workspace};
+use crate::python::inspect::requirement_name;
 use crate::python::requirements::Markers;
+use crate::python::{Environment, Packages};
 
 #[derive(Debug, Clone)]
 pub struct Project {
     pub workspace: Arc<Workspace>,
-    /// The parts of it that are installed, or would be.
-    pub selection: Selection,
-    /// The lines that bear on those parts, on this platform.
+    /// The extras, groups and members that are installed, or would be.
+    pub selection: InstallSelection,
+    /// The pins that affect `selection` on this platform.
     pub pins: Pins,
-    /// The only index from which a package may come, by the package's name.
-    pub tied: BTreeMap<String, Repository>,
+    /// Maps a package name to the only index that it may come from.
+    pub index_pins: BTreeMap<String, Repository>,
     pub stage: Stage,
-    /// The editable installs, other than its members, which a sync must not replace.
+    /// The editable installs other than workspace members, which a sync must not replace.
     pub(super) editable: Vec<String>,
-    /// A marker for new lines, where their releases do not suit each Python that it supports.
-    pub only_where: Option<String>,
-    /// The line that brought each package, directly or not.
-    homes: BTreeMap<String, Pin>,
+    /// A marker for new requirements, if their releases do not suit every supported Python.
+    pub new_marker: Option<String>,
+    /// Maps each installed package to the pin that requires it, directly or transitively.
+    origins: BTreeMap<String, Pin>,
 }
 
-/// How far a project has got, and so how far a change to it has to go.
+/// Whether a project is locked and installed, which decides the commands that a change needs.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Stage {
     Declared,
     Locked,
-    /// With the prefix of its environment.
+    /// The project is installed in the environment at this prefix.
     Installed(PathBuf),
 }
 
-/// One list of requirements, in the `pyproject.toml` of one member.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct ListName {
-    pub path: PathBuf,
-    /// `None` for the root.
-    pub member: Option<String>,
-    pub section: Section,
-}
-
-/// A line that a list gets, with the one that it replaces.
+/// A requirement to write to a list, and the pin that it replaces.
 pub(super) struct NewLine<'a> {
     pub text: String,
     pub replaces: Option<&'a Pin>,
@@ -55,77 +47,76 @@ pub(super) struct NewLine<'a> {
 
 impl Project {
     pub(super) fn new(
-        workspace: Arc<Workspace>,
-        selection: Selection,
+        workspace: &Arc<Workspace>,
+        selection: &InstallSelection,
         stage: Stage,
-        packages: &Packages,
+        environment: &Environment,
         markers: &Markers,
     ) -> Self {
+        let packages = &environment.packages;
         let editable = packages.iter().filter(|it| it.is_editable()).map(|it| it.name.clone());
         let mut project = Self {
             editable: editable.filter(|name| !workspace.member_names().contains(name)).collect(),
-            pins: workspace.pins_for(&selection).applying(markers),
-            tied: workspace.tied_indexes(markers, &selection),
-            workspace,
-            selection,
+            pins: workspace.pins_for(selection).applicable(markers),
+            index_pins: workspace.index_pins(markers, selection),
+            workspace: Arc::clone(workspace),
+            selection: selection.clone(),
             stage,
-            only_where: None,
-            homes: BTreeMap::new(),
+            new_marker: None,
+            origins: BTreeMap::new(),
         };
-        project.homes = project.find_homes(packages);
+        project.origins = project.find_origins(packages);
         project
     }
 
-    /// The lines that make it install `requirement`. Each line that rules that out is replaced, under
-    /// its own marker. One of the installed lists gets it in any case.
-    pub(super) fn lines_for(&self, requirement: &str) -> Vec<(ListName, NewLine<'_>)> {
-        let name = name_in(requirement);
-        // The index decides the build, and has others for other platforms.
-        let text = match requirement.split_once('+') {
-            Some((public, _)) if self.tied.contains_key(&name) && !requirement.contains('@') => {
-                public
-            }
-            _ => requirement,
-        };
+    /// Returns the lines that make the project install `requirement`. Each conflicting pin is
+    /// replaced, keeping its marker. At least one line goes to a list that is installed.
+    pub(super) fn lines_for(&self, requirement: &str) -> Vec<(DependencyList, NewLine<'_>)> {
+        let name = requirement_name(requirement);
+        // The local version is dropped, since a pinned index picks the build for each platform.
+        let is_from_pinned_index =
+            self.index_pins.contains_key(&name) && !requirement.contains('@');
+        let public = requirement.split_once('+').filter(|_| is_from_pinned_index);
+        let text = public.map_or(requirement, |(public, _)| public);
         let pins = self.pins.for_package(requirement).collect_vec();
-        let mut replaced =
-            pins.iter().copied().filter(|pin| !pin.admits(requirement)).collect_vec();
+        let mut replaced = pins.clone();
+        replaced.retain(|pin| !pin.allows_pinned_version(requirement));
         if !replaced.iter().any(|pin| self.is_installed(pin)) {
             replaced.extend(pins.iter().copied().find(|pin| self.is_installed(pin)));
         }
-        let under = |text: String, marker: Option<&str>| match marker.or(self.only_where.as_deref())
-        {
-            Some(marker) => format!("{text} ;{marker}"),
-            None => text,
+        let with_marker = |text: &str, marker: Option<&str>| {
+            let marker = marker.or(self.new_marker.as_deref());
+            marker.map_or_else(|| text.to_owned(), |marker| format!("{text} ;{marker}"))
         };
         let mut lines = Vec::new();
         for pin in &replaced {
-            // A line for one Python alone stands beside the line for the others.
+            // A line for one Python version is added beside the existing line for the others.
             let replaces =
-                Some(*pin).filter(|pin| pin.marker().is_some() || self.only_where.is_none());
-            let text = under(pin.with_own_extras(text), pin.marker());
+                Some(*pin).filter(|pin| pin.marker().is_some() || self.new_marker.is_none());
+            let text = with_marker(&pin.add_extras_to(text), pin.marker());
             lines.push((self.list_of(pin), NewLine { text, replaces }));
         }
         if !replaced.iter().any(|pin| self.is_installed(pin)) {
-            let list =
-                self.homes.get(&name).map_or_else(|| self.main_list(), |pin| self.list_of(pin));
-            lines.push((list, NewLine { text: under(text.to_owned(), None), replaces: None }));
+            let origin = self.origins.get(&name);
+            let list = origin.map_or_else(|| self.main_list(), |pin| self.list_of(pin));
+            lines.push((list, NewLine { text: with_marker(text, None), replaces: None }));
         }
         lines
     }
 
-    pub(super) fn list_of(&self, pin: &Pin) -> ListName {
+    pub(super) fn list_of(&self, pin: &Pin) -> DependencyList {
         self.list(pin.location.path.as_ref(), pin.section.clone())
     }
 
-    fn main_list(&self) -> ListName {
+    fn main_list(&self) -> DependencyList {
         let project = self.workspace.selected(&self.selection).find(|it| it.name.is_some());
-        self.list(&project.unwrap_or(&self.workspace.members[0]).path, Section::Main)
+        self.list(&project.unwrap_or(&self.workspace.members[0]).path, DependencyType::Main)
     }
 
-    fn list(&self, path: &Path, section: Section) -> ListName {
+    fn list(&self, path: &Path, section: DependencyType) -> DependencyList {
         let member = self.workspace.members.iter().skip(1).find(|it| it.path == path);
-        ListName { path: path.to_owned(), member: member.and_then(|it| it.name.clone()), section }
+        let member = member.and_then(|it| it.name.clone());
+        DependencyList { path: path.to_owned(), member, section }
     }
 
     fn is_installed(&self, pin: &Pin) -> bool {
@@ -133,21 +124,20 @@ impl Project {
         self.selection.includes(&pin.section) && members.any(|it| it.path == *pin.location.path)
     }
 
-    fn find_homes(&self, packages: &Packages) -> BTreeMap<String, Pin> {
-        let mut homes = BTreeMap::new();
-        for pin in
-            self.pins.iter().filter(|pin| self.is_installed(pin)).sorted_by_key(|it| &it.section)
-        {
+    fn find_origins(&self, packages: &Packages) -> BTreeMap<String, Pin> {
+        let mut origins = BTreeMap::new();
+        let installed = self.pins.iter().filter(|pin| self.is_installed(pin));
+        for pin in installed.sorted_by_key(|it| &it.section) {
             let mut pending = Vec::from_iter(packages.get(&pin.name));
             while let Some(package) = pending.pop() {
-                if !homes.contains_key(&package.name) {
-                    homes.insert(package.name.clone(), pin.clone());
+                if !origins.contains_key(&package.name) {
+                    origins.insert(package.name.clone(), pin.clone());
                     let required =
                         package.required_names.iter().filter(|it| package.always_requires(it));
                     pending.extend(required.filter_map(|name| packages.get(name)));
                 }
             }
         }
-        homes
+        origins
     }
 }

@@ -1,4 +1,4 @@
-//! The command for each kind of step.
+//! Formats each kind of step as a shell command or a Dockerfile line.
 
 use std::path::Path;
 
@@ -9,8 +9,8 @@ use super::context::{Shell, SystemInstaller};
 use crate::checks::Step;
 use crate::text::{quote, quote_all};
 
-/// An environment that uv made is often copied into a last stage that has no uv.
-const BORROW_UV: &str = "--mount=from=ghcr.io/astral-sh/uv,source=/uv,target=/bin/uv";
+/// Mounts uv for one `RUN`. An environment that uv made is often copied into a stage without uv.
+const MOUNT_UV: &str = "--mount=from=ghcr.io/astral-sh/uv,source=/uv,target=/bin/uv";
 
 impl Shell {
     pub fn commands(&self, step: &Step) -> Vec<String> {
@@ -31,10 +31,8 @@ impl Shell {
             }
             Step::FindPlan { keep } => {
                 let keep = keep.iter().map(|name| format!(" --keep {}", quote(name))).join("");
-                let spell = |arguments: &Vec<std::ffi::OsString>| {
-                    format!("stackcheck fix {}{keep}", quote_all(arguments))
-                };
-                self.fix_arguments.iter().filter(|_| !self.in_image).map(spell).collect()
+                let args = self.fix_args.iter().filter(|_| !self.in_image);
+                args.map(|args| format!("stackcheck fix {}{keep}", quote_all(args))).collect()
             }
             Step::SystemInstall { debian, fedora } => vec![match self.system_installer {
                 SystemInstaller::Apt => {
@@ -43,7 +41,7 @@ impl Shell {
                 SystemInstaller::Dnf => format!("{sudo}dnf install -y {}", quote(fedora)),
             }],
             Step::AppendLine { path, line } => {
-                // A file may lack its last newline. The kernel's take the value alone.
+                // A file may lack its final newline. Files in `/sys` accept only the value.
                 let start = if Path::new(path).starts_with("/sys") { "" } else { r"\n" };
                 let (line, path) = (quote(line), quote(path));
                 vec![format!(r"printf '{start}%s\n' {line} | {sudo}tee -a {path}")]
@@ -55,7 +53,7 @@ impl Shell {
         commands.into_iter().map(|command| self.as_line(command)).collect()
     }
 
-    /// What `--apply` makes of a step. It leaves to the user all but those that change packages.
+    /// Returns the actions of a step. `--apply` runs only the steps that change packages.
     pub fn actions(&self, step: &Step) -> Vec<Action> {
         match step {
             Step::Install(install) => self.install(install),
@@ -72,7 +70,7 @@ impl Shell {
         match self.in_image {
             false => command,
             true if command.starts_with("uv ") && !self.has_uv => {
-                format!("RUN {BORROW_UV} {command}")
+                format!("RUN {MOUNT_UV} {command}")
             }
             true => format!("RUN {command}"),
         }
@@ -93,16 +91,16 @@ mod tests {
 
     use super::*;
     use crate::checks::Word;
-    use crate::fix::shell::Installer;
+    use crate::fix::shell::InstallMethod;
 
     #[test]
-    fn a_name_is_never_an_option() {
+    fn separates_package_names_from_options() {
         let commands = Shell::default().commands(&Step::install(["--index-url=x".into()]));
         assert_eq!(commands, ["python -m pip install -- --index-url=x"]);
     }
 
     #[test]
-    fn a_line_is_not_joined_to_an_unfinished_one() {
+    fn appends_line_to_file_without_final_newline() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, "old").unwrap();
         let append =
@@ -113,10 +111,10 @@ mod tests {
     }
 
     #[test]
-    fn each_installer_gets_its_own_command() {
+    fn formats_install_for_each_installer() {
         let rows = [
-            (Installer::Pip, "/e/python -m pip install torch==2.9.1"),
-            (Installer::Uv, "uv pip install --python /e/python torch==2.9.1"),
+            (InstallMethod::Pip, "/e/python -m pip install torch==2.9.1"),
+            (InstallMethod::Uv, "uv pip install --python /e/python torch==2.9.1"),
         ];
         for (installer, expected) in rows {
             let shell = Shell { installer, python: Some("/e/python".into()), ..Shell::default() };
@@ -125,7 +123,7 @@ mod tests {
     }
 
     #[test]
-    fn an_image_gets_lines_for_its_build() {
+    fn formats_dockerfile_lines_for_image() {
         let shell = Shell { in_image: true, ..Shell::default() };
         assert_eq!(shell.commands(&Step::run_as_root(["ldconfig"])), ["RUN ldconfig"]);
         let step = Step::SetVariable { name: "A".into(), value: Some(Word::new("/x y")) };
@@ -133,13 +131,13 @@ mod tests {
     }
 
     #[test]
-    fn an_image_without_uv_borrows_it() {
+    fn mounts_uv_in_image_without_it() {
         let line = |has_uv| {
             let shell =
-                Shell { in_image: true, installer: Installer::Uv, has_uv, ..Shell::default() };
+                Shell { in_image: true, installer: InstallMethod::Uv, has_uv, ..Shell::default() };
             shell.commands(&Step::install(["a".into()])).concat()
         };
         assert_eq!(line(true), "RUN uv pip install --python python a");
-        assert_eq!(line(false), format!("RUN {BORROW_UV} uv pip install --python python a"));
+        assert_eq!(line(false), format!("RUN {MOUNT_UV} uv pip install --python python a"));
     }
 }

@@ -1,4 +1,5 @@
-//! CDI specs, which tell a container engine what to hand over. It trusts them without looking.
+//! Reads Container Device Interface (CDI) specs, which list the nodes and files that a container
+//! engine passes to a container. The engine does not check that a spec is up to date.
 
 use std::path::Path;
 
@@ -7,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::source::{Source, paths};
 
-/// Of two specs that define one device, that in the later folder wins.
+/// If two specs define the same device, the spec in the later folder wins.
 const FOLDERS: [&str; 2] = ["/etc/cdi", "/var/run/cdi"];
 
-/// A node whose major a spec has recorded.
+/// A device node whose major number is hard-coded in a spec.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CdiNode {
     pub spec: String,
@@ -22,13 +23,13 @@ pub struct CdiNode {
 #[serde(default)]
 pub struct CdiSpec {
     pub path: String,
-    /// Such as `nvidia.com/gpu=all`.
+    /// The qualified device names, such as `nvidia.com/gpu=all`.
     pub devices: Vec<String>,
-    /// The libcuda that it mounts.
+    /// The host path of the libcuda that the spec mounts.
     pub libcuda: Option<String>,
-    /// The files that it mounts and the host does not have.
+    /// The files that the spec mounts but the host does not have.
     pub missing_files: Vec<String>,
-    /// Why it could not be read.
+    /// The error from reading or parsing the spec.
     pub error: Option<String>,
 }
 
@@ -36,43 +37,43 @@ pub struct CdiSpec {
 #[serde(default, rename_all = "camelCase")]
 struct Document {
     kind: String,
-    devices: Vec<Device>,
-    container_edits: Edits,
+    devices: Vec<DeviceSpec>,
+    container_edits: ContainerEdits,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Device {
+struct DeviceSpec {
     name: String,
-    container_edits: Edits,
+    container_edits: ContainerEdits,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Edits {
-    device_nodes: Vec<DeviceNode>,
-    mounts: Vec<Mount>,
+struct ContainerEdits {
+    device_nodes: Vec<NodeSpec>,
+    mounts: Vec<MountSpec>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct DeviceNode {
+struct NodeSpec {
     path: String,
-    /// The engine looks up a major of 0 afresh.
+    /// If this is 0, the engine looks up the current major on the host.
     major: u32,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Mount {
+struct MountSpec {
     host_path: String,
 }
 
-/// NVIDIA's specs, the weakest first, and the majors in them.
+/// Returns NVIDIA's specs, lowest precedence first, and the nodes whose majors they hard-code.
 pub(super) fn read(source: &Source) -> (Vec<CdiSpec>, Vec<CdiNode>) {
     let (mut specs, mut nodes) = (Vec::new(), Vec::new());
-    let places = FOLDERS.into_iter().cartesian_product(["*.yaml", "*.json"]);
-    for file in places.flat_map(|(folder, pattern)| source.glob(folder, pattern)) {
+    let globs = FOLDERS.into_iter().cartesian_product(["*.yaml", "*.json"]);
+    for file in globs.flat_map(|(folder, pattern)| source.glob(folder, pattern)) {
         let path = paths::text(&file);
         match Document::read(source, &file) {
             Ok(document) if document.kind.is_empty() || document.kind.contains("nvidia.com/") => {
@@ -87,19 +88,19 @@ pub(super) fn read(source: &Source) -> (Vec<CdiSpec>, Vec<CdiNode>) {
 }
 
 impl Document {
-    /// JSON is YAML too.
+    /// Reads a YAML or JSON spec. The YAML parser accepts both.
     fn read(source: &Source, file: &Path) -> Result<Self, String> {
         let text = source.read_text(file).map_err(|error| error.to_string())?;
         serde_saphyr::from_str(&text).map_err(|error| error.without_snippet().to_string())
     }
 
-    fn edits(&self) -> impl Iterator<Item = &Edits> {
+    fn edits(&self) -> impl Iterator<Item = &ContainerEdits> {
         self.devices.iter().map(|device| &device.container_edits).chain([&self.container_edits])
     }
 
     fn recorded_nodes(&self, spec: &str) -> Vec<CdiNode> {
-        let nodes = self.edits().flat_map(|edits| &edits.device_nodes);
-        nodes
+        self.edits()
+            .flat_map(|edits| &edits.device_nodes)
             .filter(|node| node.major != 0 && node.path.starts_with("/dev/nvidia"))
             .map(|node| CdiNode { spec: spec.into(), path: node.path.clone(), major: node.major })
             .unique()
@@ -122,6 +123,6 @@ impl Document {
 
 impl CdiSpec {
     pub fn folder(&self) -> &Path {
-        paths::folder_of(Path::new(&self.path))
+        paths::parent(Path::new(&self.path))
     }
 }

@@ -1,4 +1,4 @@
-//! What the kernel has logged about the driver since it booted.
+//! Reads the driver's messages from the kernel log.
 
 use std::io::{self, BufRead, BufReader};
 
@@ -8,15 +8,15 @@ use serde::{Deserialize, Serialize};
 use crate::matrix::kernel_messages::{self, Xid};
 use crate::source::Source;
 
-/// Past this, only the lines that are understood are kept.
+/// If the log has more lines than this, only the recognised lines are kept.
 const MAX_LINES: usize = 200;
-/// Each read of `/dev/kmsg` gives one record, and fails if that does not fit.
-const LARGEST_RECORD: usize = 16 << 10;
+/// Each read of `/dev/kmsg` returns one record, and fails if the buffer is too small for it.
+const MAX_RECORD_BYTES: usize = 16 << 10;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum KernelLog {
-    /// The oldest first, and each once.
+    /// The messages, oldest first and without duplicates.
     Lines(Vec<String>),
     Unreadable(String),
 }
@@ -24,42 +24,41 @@ pub enum KernelLog {
 impl KernelLog {
     pub(super) fn read(source: &Source) -> Self {
         match source.open_kernel_log() {
-            Ok(device) => Self::parse(BufReader::with_capacity(LARGEST_RECORD, device)),
+            Ok(device) => Self::parse(BufReader::with_capacity(MAX_RECORD_BYTES, device)),
             Err(error) => Self::Unreadable(format!("/dev/kmsg: {error}")),
         }
     }
 
-    /// A record is `PRIORITY,NUMBER,TIME,FLAGS;TEXT`, with its line breaks escaped.
+    /// Parses records of the form `PRIORITY,NUMBER,TIME,FLAGS;TEXT`, with line breaks escaped.
     fn parse(records: impl BufRead) -> Self {
         let mut lines = Vec::new();
         for record in records.split(b'\n') {
             let record = match record {
                 Ok(record) => String::from_utf8_lossy(&record).into_owned(),
-                // The device has no end: it has nothing more to give yet.
+                // The device never reports end of file. This error means that no record is left.
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 // The oldest records were overwritten while they were being read.
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => continue,
                 Err(error) => return Self::Unreadable(format!("/dev/kmsg: {error}")),
             };
             let text = record.split_once(';').map_or("", |(_, text)| text);
-            if text.contains("NVRM:") || kernel_messages::refuses_signature(text) {
+            if text.contains("NVRM:") || kernel_messages::is_signature_error(text) {
                 let text = text.replace(r"\x0aNVRM:", " ").replace(r"\x0a", " ");
                 lines.push(text.split_whitespace().join(" "));
             }
         }
-        let mut lines = lines.iter().unique_by(|line| gist(line)).cloned().collect_vec();
+        let mut lines = lines.iter().unique_by(|line| dedup_key(line)).cloned().collect_vec();
+        let is_known = |line: &str| kernel_messages::recognise(line).is_some();
         if lines.len() > MAX_LINES {
-            lines.retain(|line| {
-                kernel_messages::recognise(line).is_some() || Xid::parse(line).is_some()
-            });
+            lines.retain(|line| is_known(line) || Xid::parse(line).is_some());
             lines.truncate(MAX_LINES);
         }
         Self::Lines(lines)
     }
 }
 
-/// What stays the same when an Xid is repeated for another process or channel.
-fn gist(line: &str) -> String {
-    let of_xid = |xid: Xid| format!("{} {} {:?}", xid.slot, xid.number, xid.recovery());
-    Xid::parse(line).map_or_else(|| line.to_owned(), of_xid)
+/// Returns a key that stays the same when an Xid is repeated for another process or channel.
+fn dedup_key(line: &str) -> String {
+    let xid_key = |xid: Xid| format!("{} {} {:?}", xid.slot, xid.number, xid.recovery());
+    Xid::parse(line).map_or_else(|| line.to_owned(), xid_key)
 }

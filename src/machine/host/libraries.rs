@@ -1,4 +1,4 @@
-//! The driver's user-space libraries, as one program would find them.
+//! Finds the driver's user-space libraries as the dynamic loader would for a given program.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::mounts::{MountSource, Mounts};
 use crate::native::elf::{Object, driver_note};
-use crate::native::loader::{Library, Outcome, Process};
+use crate::native::loader::{Library, SearchOutcome, SimulatedProcess, SymbolScope};
 use crate::source::{Source, System, paths};
 use crate::version::Version;
 
 pub const LIBCUDA: &str = "libcuda.so.1";
 pub const LIBNVML: &str = "libnvidia-ml.so.1";
 
-/// Where platforms put the driver's libraries, and leave it to the image to look.
+/// Folders in which platforms install the driver's libraries, and that may not be searched.
 const PLATFORM_FOLDERS: [&str; 9] = [
     // Google Kubernetes Engine: in a pod, and on the node.
     "usr/local/nvidia/lib64",
@@ -33,12 +33,12 @@ const PLATFORM_FOLDERS: [&str; 9] = [
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Libraries {
+pub struct HostLibraries {
     pub cuda: Option<DriverLibrary>,
     pub nvml: Option<DriverLibrary>,
     /// The copies of libcuda that come later in the search.
     pub shadowed_cuda: Vec<DriverLibrary>,
-    /// The copies that the search never reaches: in a platform's folder, or beside the winner.
+    /// The copies that the search never reaches, in a platform's folder or beside the loaded copy.
     pub unsearched_cuda: Vec<DriverLibrary>,
     /// Each file named libcuda.so.1 that the loader could not use, with the reason.
     pub unusable_cuda: Vec<String>,
@@ -48,50 +48,49 @@ pub struct Libraries {
 #[serde(default)]
 pub struct DriverLibrary {
     pub path: String,
-    /// The file behind the links.
+    /// The path with symlinks resolved.
     pub file: Option<String>,
-    /// Set if that file is a mount of its own, as the container toolkit makes.
+    /// The source of the bind mount, if the file is one. The container toolkit makes such mounts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mounted_from: Option<MountSource>,
-    /// The loader's rule, such as `ld-library-path`.
+    /// The search rule that found the library, such as `ld-library-path`.
     pub found_by: String,
-    /// The driver release in the name of the file behind the links.
+    /// The driver release in the resolved file name.
     pub version: Option<Version>,
     pub is_stub: bool,
-    /// Whether it lies in the folder of a forward-compatibility package.
+    /// Whether the library is in the folder of a forward-compatibility package.
     pub is_compat: bool,
-    /// The branches of the kernel module that it says it can run on.
+    /// The kernel module branches that the library declares support for.
     pub branches: Vec<u32>,
-    /// Kept for the libcuda that wins.
+    /// The exported symbols. Recorded only for the libcuda that gets loaded.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub exports: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum CopyKind {
+pub enum DriverLibraryKind {
     Driver,
-    /// From NVIDIA's `cuda-compat` package.
+    /// A forward-compatibility library from NVIDIA's `cuda-compat` package.
     Compat,
-    /// The toolkit's file for linking, whose every function fails.
+    /// The toolkit's link-time stub, in which every function fails.
     Stub,
 }
 
-impl Libraries {
-    pub(super) fn find(system: &System, process: &Process) -> Option<Self> {
+impl HostLibraries {
+    pub(super) fn find(system: &System, process: &SimulatedProcess) -> Option<Self> {
         let source = &system.source;
         let mounts = Mounts::read(source);
         let describe = |library: &Library| DriverLibrary {
             found_by: library.rule.key().into(),
-            ..DriverLibrary::read(source, &library.path, process.loader.tables(library), &mounts)
+            ..DriverLibrary::read(source, &library.path, process.loader.object(library), &mounts)
         };
         let exports = |library| {
-            process.loader.tables(library).symbols.exports(|_| true).into_iter().collect()
+            process.loader.object(library).symbols.exports(|_| true).into_iter().collect()
         };
-        let winner =
-            |name| process.clone().open(name, None, crate::native::loader::Scope::Local).group;
-        let (cuda, nvml) = (winner(LIBCUDA), winner(LIBNVML));
+        let dlopen = |name| process.clone().dlopen(name, None, SymbolScope::Local).group;
+        let (cuda, nvml) = (dlopen(LIBCUDA), dlopen(LIBNVML));
         let (cuda, nvml) = (cuda.first(), nvml.first());
-        let mut unsearched = unsearched_copies(source, cuda.map(|winner| &*winner.path));
+        let mut unsearched = unsearched_copies(source, cuda.map(|loaded| &*loaded.path));
         let has_any =
             cuda.is_some() || !unsearched.is_empty() || process.loaded("libc.so.6").is_some();
         if !system.is_live() && !has_any {
@@ -101,12 +100,12 @@ impl Libraries {
         let (mut copies, mut unusable_cuda) = (Vec::new(), Vec::new());
         for attempt in process.trail(LIBCUDA, None) {
             match attempt.outcome {
-                Outcome::Found(copy) => copies.push(copy),
-                Outcome::Absent => {}
+                SearchOutcome::Found(copy) => copies.push(copy),
+                SearchOutcome::NotFound => {}
                 other => unusable_cuda.push(format!("{}: {other}", attempt.path.display())),
             }
         }
-        copies.retain(|copy| cuda.is_none_or(|winner| winner.id != copy.id));
+        copies.retain(|copy| cuda.is_none_or(|loaded| loaded.id != copy.id));
         let searched = copies.iter().chain(cuda).map(|copy| copy.id).collect_vec();
         unsearched
             .retain(|path| source.metadata(path).is_ok_and(|file| !searched.contains(&file.id)));
@@ -124,21 +123,22 @@ impl Libraries {
     }
 }
 
-/// ldconfig links `libcuda.so.1` to the newest release in a folder, which hides the others there.
-fn unsearched_copies(source: &Source, winner: Option<&Path>) -> Vec<PathBuf> {
-    let on_platform = PLATFORM_FOLDERS.iter().map(|folder| format!("{folder}/{LIBCUDA}"));
-    let winner = winner.and_then(|path| source.canonicalize(path).ok());
-    let beside =
-        winner.iter().flat_map(|file| source.glob(paths::folder_of(file), "libcuda.so.*.*"));
-    on_platform.flat_map(|pattern| source.glob("/", &pattern)).chain(beside).collect()
+/// Returns the copies of libcuda in platform folders and beside the `loaded` one. ldconfig links
+/// `libcuda.so.1` to the newest release in a folder, which hides the other releases there.
+fn unsearched_copies(source: &Source, loaded: Option<&Path>) -> Vec<PathBuf> {
+    let patterns = PLATFORM_FOLDERS.iter().map(|folder| format!("{folder}/{LIBCUDA}"));
+    let loaded = loaded.and_then(|path| source.canonicalize(path).ok());
+    let siblings = loaded.map(|file| source.glob(paths::parent(&file), "libcuda.so.*.*"));
+    let in_platform_folders = patterns.flat_map(|pattern| source.glob("/", &pattern));
+    in_platform_folders.chain(siblings.unwrap_or_default()).collect()
 }
 
 impl DriverLibrary {
     fn read(source: &Source, path: &Path, object: &Object, mounts: &Mounts) -> Self {
         let file = source.canonicalize(path).unwrap_or_else(|_| path.to_owned());
-        let (kind, version) = identify(&file, object);
-        let branches = source.open(&file).ok().and_then(|file| driver_note::branches(&file));
-        let mounted_from = mounts.source_of(&paths::text(&file));
+        let (kind, version) = identify_library(&file, object);
+        let branches = source.open(&file).ok().and_then(|file| driver_note::read_branches(&file));
+        let mounted_from = mounts.bind_source(&paths::text(&file));
         // The toolkit may mount an image's compatibility libraries among the driver's own.
         let is_mounted_compat =
             mounted_from.as_ref().is_some_and(|from| is_in_compat_folder(from.path.as_ref()));
@@ -146,8 +146,8 @@ impl DriverLibrary {
             path: paths::text(path),
             file: Some(paths::text(&file)),
             version,
-            is_stub: kind == CopyKind::Stub,
-            is_compat: kind == CopyKind::Compat || is_mounted_compat,
+            is_stub: kind == DriverLibraryKind::Stub,
+            is_compat: kind == DriverLibraryKind::Compat || is_mounted_compat,
             mounted_from,
             branches: branches.unwrap_or_default(),
             ..Self::default()
@@ -156,21 +156,21 @@ impl DriverLibrary {
 }
 
 fn is_in_compat_folder(path: &Path) -> bool {
-    path.iter().any(|step| step == "compat" || step == "cuda-compat")
+    path.iter().any(|part| part == "compat" || part == "cuda-compat")
 }
 
-/// What a copy of one of the driver's libraries is, and its release. `real` has no links in it.
-pub fn identify(real: &Path, object: &Object) -> (CopyKind, Option<Version>) {
-    let version = paths::library_version(&paths::file_name(real)).and_then(Version::leading);
-    // On WSL and Jetson the file is `libcuda.so.1.1`, which is no driver release.
+/// Returns the kind and the release of a driver library. `path` must not contain symlinks.
+pub fn identify_library(path: &Path, object: &Object) -> (DriverLibraryKind, Option<Version>) {
+    let version = paths::library_version(&paths::file_name(path)).and_then(Version::parse_prefix);
+    // On WSL and Jetson the file is `libcuda.so.1.1`, and 1.1 is not a driver release.
     let version = version.filter(|version| version.major() >= 100);
-    let is_bare = version.is_none() && object.needed.is_empty();
-    let kind = if is_bare || paths::folder_of(real).ends_with("stubs") {
-        CopyKind::Stub
-    } else if is_in_compat_folder(real) {
-        CopyKind::Compat
+    let looks_like_stub = version.is_none() && object.needed.is_empty();
+    let kind = if looks_like_stub || paths::parent(path).ends_with("stubs") {
+        DriverLibraryKind::Stub
+    } else if is_in_compat_folder(path) {
+        DriverLibraryKind::Compat
     } else {
-        CopyKind::Driver
+        DriverLibraryKind::Driver
     };
     (kind, version)
 }
@@ -181,17 +181,17 @@ mod tests {
     use crate::source::Blob;
 
     #[test]
-    fn a_folder_counts_only_by_its_whole_name() {
-        let this_test = Blob::open(&std::env::current_exe().unwrap()).unwrap();
-        let object = Object::read(&this_test).unwrap();
+    fn matches_only_exact_folder_names() {
+        let executable = Blob::open(&std::env::current_exe().unwrap()).unwrap();
+        let object = Object::read(&executable).unwrap();
         let rows = [
-            ("/usr/local/cuda/lib64/stubs/libcuda.so", CopyKind::Stub),
-            ("/usr/local/cuda/compat/lib.real/libcuda.so.580.95.05", CopyKind::Compat),
-            ("/srv/compat-tests/libcuda.so.580.95.05", CopyKind::Driver),
-            ("/opt/nostubs/libcuda.so.580.95.05", CopyKind::Driver),
+            ("/usr/local/cuda/lib64/stubs/libcuda.so", DriverLibraryKind::Stub),
+            ("/usr/local/cuda/compat/lib.real/libcuda.so.580.95.05", DriverLibraryKind::Compat),
+            ("/srv/compat-tests/libcuda.so.580.95.05", DriverLibraryKind::Driver),
+            ("/opt/nostubs/libcuda.so.580.95.05", DriverLibraryKind::Driver),
         ];
         for (path, kind) in rows {
-            assert_eq!(identify(path.as_ref(), &object).0, kind, "{path}");
+            assert_eq!(identify_library(path.as_ref(), &object).0, kind, "{path}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The process's mounts, which show what a container was handed from outside.
+//! Parses the mount table, which shows the files that were passed into a container.
 
 use std::path::{Path, PathBuf};
 
@@ -10,18 +10,18 @@ use crate::source::Source;
 #[derive(Debug)]
 pub struct Mounts(pub String);
 
-/// One line of that.
+/// One line of `/proc/self/mountinfo`.
 #[derive(Debug, Clone)]
-pub struct Mount {
+pub struct MountInfo {
     pub point: PathBuf,
-    /// The mount's own, and its file system's.
+    /// The options of the mount and of its file system.
     options: Vec<String>,
 }
 
-/// Where the file behind a bind mount lies.
+/// The location of the file behind a bind mount.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MountSource {
-    /// From the root of its own file system.
+    /// The path from the root of the file's own file system.
     pub path: String,
     pub file_system: String,
 }
@@ -31,26 +31,23 @@ impl Mounts {
         Self(source.read_text("/proc/self/mountinfo").unwrap_or_default())
     }
 
-    /// The line for the topmost mount at a path.
+    /// Returns the line of the topmost mount whose mount point is `path`.
     pub fn line_at(&self, path: &str) -> Option<&str> {
         self.0.lines().rfind(|line| line.split(' ').nth(4) == Some(path))
     }
 
-    /// The mount on which a path lies. The path must have no links in it.
-    pub fn holding(&self, path: &Path) -> Option<Mount> {
+    /// Returns the mount that contains `path`, which must not contain symlinks.
+    pub fn find_containing(&self, path: &Path) -> Option<MountInfo> {
         let parse = |line: &str| {
             let fields: Vec<_> = line.split(' ').collect();
-            let options =
-                [fields.get(5)?, fields.last()?].into_iter().flat_map(|list| list.split(','));
-            Some(Mount {
-                point: fields[4].replace(r"\040", " ").into(),
-                options: options.map(str::to_owned).collect(),
-            })
+            let lists = [fields.get(5)?, fields.last()?].into_iter();
+            let options = lists.flat_map(|list| list.split(',')).map(str::to_owned).collect();
+            Some(MountInfo { point: fields[4].replace(r"\040", " ").into(), options })
         };
-        let around =
-            self.0.lines().filter_map(parse).filter(|mount| path.starts_with(&mount.point));
-        // Of several at one point, the last is on top.
-        around.max_by_key(|mount| mount.point.as_os_str().len())
+        let mounts = self.0.lines().filter_map(parse);
+        let containing = mounts.filter(|mount| path.starts_with(&mount.point));
+        // If several mounts share a mount point, the last one is on top.
+        containing.max_by_key(|mount| mount.point.as_os_str().len())
     }
 
     pub fn is_writable(&self, path: &str) -> bool {
@@ -58,7 +55,7 @@ impl Mounts {
         options.is_some_and(|options| options.starts_with("rw"))
     }
 
-    pub fn source_of(&self, path: &str) -> Option<MountSource> {
+    pub fn bind_source(&self, path: &str) -> Option<MountSource> {
         let (mount, file_system) = self.line_at(path)?.split_once(" - ")?;
         Some(MountSource {
             path: mount.split(' ').nth(3)?.into(),
@@ -67,13 +64,13 @@ impl Mounts {
     }
 }
 
-impl Mount {
-    pub fn has(&self, option: &str) -> bool {
-        self.options.iter().any(|it| it == option)
+impl MountInfo {
+    pub fn has_option(&self, option: &str) -> bool {
+        self.options.iter().any(|own| own == option)
     }
 
-    /// The kernel leaves a tmpfs's size out if it is the default, half of the memory.
-    pub fn kibibytes(&self) -> Option<u64> {
+    /// Returns the size of a tmpfs. The kernel omits the default size, which is half of the memory.
+    pub fn size_kib(&self) -> Option<u64> {
         self.options.iter().find_map(|it| it.strip_prefix("size=")?.strip_suffix('k')?.parse().ok())
     }
 }

@@ -1,4 +1,5 @@
-//! A machine in a file. Later releases add keys to a format, and go on reading every earlier one.
+//! Reads and writes snapshots, which store a machine as JSON. Later releases may add keys to a
+//! format, and must still read every earlier format.
 
 use std::path::Path;
 
@@ -9,7 +10,7 @@ use crate::error::{AtPath, Error, Result};
 use crate::python::inventory::Inventory;
 use crate::source::Source;
 
-/// Raised only by a change that an older release would misread.
+/// The format version. Increase it only for a change that an older release would misread.
 const FORMAT: u32 = 1;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -36,16 +37,16 @@ impl Snapshot {
         let json: serde_json::Value = serde_json::from_str(text).map_err(|error| match error {
             _ if text.trim().is_empty() => "the file is empty".to_owned(),
             _ if error.is_eof() => format!("the snapshot is cut short at line {}", error.line()),
-            _ => format!("not a snapshot, which is JSON: {error}"),
+            _ => format!("not a snapshot: invalid JSON: {error}"),
         })?;
         match json["snapshot_format"].as_u64() {
             None => Err("not a snapshot; `stackcheck snapshot` makes one".into()),
             Some(format) if format > FORMAT.into() => Err(format!(
-                "a snapshot of format {format}, and this release reads up to format {FORMAT}; \
-                 upgrade stackcheck"
+                "the snapshot has format {format}, but this release reads only up to format \
+                 {FORMAT}; upgrade stackcheck"
             )),
-            // From the text again, so that an error has a line number.
-            Some(_) => serde_json::from_str(text).map_err(|it| format!("a damaged snapshot: {it}")),
+            // Parse the text again, so that an error has a line number.
+            Some(_) => serde_json::from_str(text).map_err(|why| format!("damaged snapshot: {why}")),
         }
     }
 

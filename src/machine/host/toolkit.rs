@@ -1,4 +1,4 @@
-//! NVIDIA's container toolkit, and the engine that it serves.
+//! Reads the configuration of the NVIDIA Container Toolkit, and detects a rootful Docker daemon.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,13 +7,14 @@ use crate::source::Source;
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ContainerToolkit {
-    /// Whether it leaves the container's device cgroup alone, as a rootless engine needs.
+    /// Whether the toolkit leaves the container's device cgroup alone, as rootless engines
+    /// need.
     pub no_cgroups: bool,
-    /// Such as `auto`, `legacy` or `cdi`.
+    /// The runtime's mode, such as `auto`, `legacy` or `cdi`.
     pub mode: Option<String>,
     /// Whether a Docker daemon runs as the machine's real root, and so filters devices.
     pub has_rootful_docker: bool,
-    /// Why its configuration could not be read.
+    /// The error from reading or parsing the configuration.
     pub error: Option<String>,
 }
 
@@ -43,15 +44,14 @@ fn read_config(source: &Source) -> Result<toml::Table, String> {
     text.parse().map_err(|error: toml::de::Error| error.message().to_owned())
 }
 
-/// A rootless daemon keeps its files under `/run/user`. In an unprivileged container, root is not
-/// the machine's.
+/// Returns whether Docker runs as the real root. A rootless daemon keeps its files under
+/// `/run/user`, and root in an unprivileged container is not the machine's root.
 fn has_rootful_docker(source: &Source) -> bool {
     let ids = source.read_value("/proc/self/uid_map");
     let is_real_root = ids.is_none_or(|ids| ids.split_whitespace().eq(["0", "0", "4294967295"]));
-    let mut files = ["/run", "/var/run"]
-        .into_iter()
-        .flat_map(|folder| ["docker.pid", "docker.sock"].map(|name| format!("{folder}/{name}")));
-    // podman-docker makes the socket a link to Podman's.
-    let is_dockers = |path: &String| source.read_link(path.as_ref()).is_none();
-    is_real_root && files.any(|path| source.exists(&path) && is_dockers(&path))
+    let files =
+        ["/run/docker.pid", "/run/docker.sock", "/var/run/docker.pid", "/var/run/docker.sock"];
+    // podman-docker replaces the socket with a symlink to Podman's socket.
+    let is_docker = |path: &str| source.exists(path) && source.read_link(path.as_ref()).is_none();
+    is_real_root && files.into_iter().any(is_docker)
 }

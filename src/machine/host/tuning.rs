@@ -1,4 +1,4 @@
-//! Settings of the CPU and the kernel that change how fast a GPU server runs.
+//! Reads the CPU and kernel settings that affect the performance of a GPU server.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -13,7 +13,7 @@ const CPUS: &str = "/sys/devices/system/cpu";
 #[serde(default)]
 pub struct Tuning {
     pub frequency_driver: Option<String>,
-    /// Every governor that some CPU has.
+    /// The frequency governors in use on any CPU.
     pub governors: BTreeSet<String>,
     pub numa_nodes: usize,
     pub numa_balancing: Option<bool>,
@@ -31,14 +31,13 @@ impl Tuning {
     pub(super) fn read(source: &Source) -> Self {
         let governors = source.glob(CPUS, "cpu[0-9]*/cpufreq/scaling_governor");
         let states = source.glob(CPUS, "cpu0/cpuidle/state*");
+        let numa_balancing = source.read_value("/proc/sys/kernel/numa_balancing");
         Self {
             frequency_driver: source.read_value(format!("{CPUS}/cpu0/cpufreq/scaling_driver")),
             governors: governors.iter().filter_map(|path| source.read_value(path)).collect(),
             numa_nodes: source.glob("/sys/devices/system/node", "node[0-9]*").len(),
-            numa_balancing: source
-                .read_value("/proc/sys/kernel/numa_balancing")
-                .map(|it| it != "0"),
-            idle_states: states.iter().filter_map(|it| IdleState::read(source, it)).collect(),
+            numa_balancing: numa_balancing.map(|value| value != "0"),
+            idle_states: states.iter().filter_map(|state| IdleState::read(source, state)).collect(),
         }
     }
 }

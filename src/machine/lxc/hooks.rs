@@ -1,17 +1,17 @@
-//! The hooks whose effect on a GPU is not known. Those that LXC, LXCFS and Proxmox install have
-//! none, apart from NVIDIA's, which `nvidia_hook.rs` models.
+//! Finds the hooks whose effect on a GPU is unknown. The hooks that LXC, LXCFS and Proxmox install
+//! have no effect, except for NVIDIA's hook, which `nvidia_hook.rs` models.
 
 use std::path::{Path, PathBuf};
 
-use super::entry::{Entry, in_force};
+use super::entry::{ConfigEntry, active_entries};
 use super::text;
 use crate::machine::host::proxmox_storage;
 use crate::source::Source;
 
 pub(super) const NVIDIA: &str = "lxc/hooks/nvidia";
 
-/// By the end of their paths, since the prefix depends on how LXC was built.
-const STOCK: [&str; 12] = [
+/// The path suffixes of the stock hooks. The prefix depends on how LXC was built.
+const STOCK_HOOKS: [&str; 12] = [
     "lxc/hooks/clonehostname",
     "lxc/hooks/dhclient",
     "lxc/hooks/mountecryptfsroot",
@@ -19,7 +19,7 @@ const STOCK: [&str; 12] = [
     "lxc/hooks/ubuntu-cloud-prep",
     "lxc/hooks/unmount-namespace",
     "lxc/hooks/lxc-pve-prestart-hook",
-    // It makes the nodes of devN entries, which are read from the entries themselves.
+    // This hook creates the nodes of `devN` entries, which are modelled from the entries.
     "lxc/hooks/lxc-pve-autodev-hook",
     "lxc/hooks/lxc-pve-poststop-hook",
     "lxcfs/lxc.mount.hook",
@@ -27,88 +27,89 @@ const STOCK: [&str; 12] = [
     NVIDIA,
 ];
 
-/// The keys of the hooks that run as a container starts.
-const KEYS: [(&str, &[Power]); 7] = [
-    ("hookscript", &[Power::PrepareHost, Power::AddDevices]),
-    ("lxc.hook.pre-start", &[Power::PrepareHost]),
-    ("lxc.hook.pre-mount", &[Power::PrepareHost]),
-    ("lxc.hook.mount", &[Power::AddDevices]),
-    ("lxc.hook.autodev", &[Power::AddDevices]),
-    ("lxc.hook.start-host", &[Power::AddDevices]),
-    ("lxc.hook.start", &[Power::AddDevices]),
+/// The keys of the hooks that run when a container starts, and the effects that each can have.
+const START_HOOKS: [(&str, &[HookEffect]); 7] = [
+    ("hookscript", &[HookEffect::PrepareHost, HookEffect::AddDevices]),
+    ("lxc.hook.pre-start", &[HookEffect::PrepareHost]),
+    ("lxc.hook.pre-mount", &[HookEffect::PrepareHost]),
+    ("lxc.hook.mount", &[HookEffect::AddDevices]),
+    ("lxc.hook.autodev", &[HookEffect::AddDevices]),
+    ("lxc.hook.start-host", &[HookEffect::AddDevices]),
+    ("lxc.hook.start", &[HookEffect::AddDevices]),
 ];
 
-const OWN_RECIPE: &str = include_str!("../../../recipes/proxmox-hook");
+const RECIPE: &str = include_str!("../../../recipes/proxmox-hook");
 
-/// What a hook can do, by when it runs.
+/// An effect that a hook can have, which depends on when the hook runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Power {
-    /// Load modules, bind cards and make nodes on the host, before anything is mounted.
+pub enum HookEffect {
+    /// Loads modules, binds cards or creates nodes on the host, before anything is mounted.
     PrepareHost,
-    /// Make nodes in the container, and allow them.
+    /// Creates nodes in the container, and allows access to them.
     AddDevices,
 }
 
 #[derive(Debug)]
 pub struct UnknownHook {
-    pub entry: Entry,
-    powers: &'static [Power],
-    /// Its command line and, if that can be read, its script, without comments.
+    pub entry: ConfigEntry,
+    effects: &'static [HookEffect],
+    /// The hook's script without comments, if it can be read, and its command line.
     code: String,
 }
 
 impl UnknownHook {
-    pub(super) fn all(entries: &[Entry], source: &Source) -> Vec<Self> {
-        let read = |entry: &Entry, powers| {
-            let script = script_of(entry, source).and_then(|path| text::read(source, &path).ok());
+    pub(super) fn all(entries: &[ConfigEntry], source: &Source) -> Vec<Self> {
+        let read = |entry: &ConfigEntry, effects| {
+            let script = script_path(entry, source).and_then(|path| text::read(source, &path).ok());
             let script = String::from_utf8_lossy(&script.unwrap_or_default()).into_owned();
-            let is_known = STOCK.iter().any(|name| runs(entry, name)) || is_own_recipe(&script);
+            let is_known = STOCK_HOOKS.iter().any(|name| runs(entry, name)) || is_recipe(&script);
             let code = code_lines(&script).chain([entry.line.value.as_str()]).collect::<Vec<_>>();
-            (!is_known).then(|| Self { entry: entry.clone(), powers, code: code.join("\n") })
+            (!is_known).then(|| Self { entry: entry.clone(), effects, code: code.join("\n") })
         };
-        let of_key = |(key, powers)| {
-            in_force(entries, key).into_iter().filter_map(move |entry| read(entry, powers))
+        let read_key = |(key, effects)| {
+            active_entries(entries, key).into_iter().filter_map(move |entry| read(entry, effects))
         };
-        KEYS.into_iter().flat_map(of_key).collect()
+        START_HOOKS.into_iter().flat_map(read_key).collect()
     }
 
-    pub fn has(&self, power: Power) -> bool {
-        self.powers.contains(&power)
+    pub fn can_have_effect(&self, effect: HookEffect) -> bool {
+        self.effects.contains(&effect)
     }
 
-    /// Whether its words suggest that it uses this power for NVIDIA's driver.
-    pub fn seems_to_use(&self, power: Power) -> bool {
-        let programs: &[&str] = match power {
-            Power::PrepareHost => &["modprobe", "nvidia-smi", "mknod"],
-            Power::AddDevices => &["mknod", "lxc-device", "nvidia-container-cli", "--bind"],
+    /// Returns whether the hook's code suggests that it has this effect on NVIDIA's driver.
+    pub fn seems_to_have_effect(&self, effect: HookEffect) -> bool {
+        let programs: &[&str] = match effect {
+            HookEffect::PrepareHost => &["modprobe", "nvidia-smi", "mknod"],
+            HookEffect::AddDevices => &["mknod", "lxc-device", "nvidia-container-cli", "--bind"],
         };
-        self.code.contains("nvidia") && programs.iter().any(|it| self.code.contains(it))
+        self.code.contains("nvidia") && programs.iter().any(|name| self.code.contains(name))
     }
 }
 
-/// Whether the hook is this program and nothing more. LXC hands the line to a shell.
-pub(super) fn runs(entry: &Entry, program: &str) -> bool {
+/// Returns whether the hook runs `program` and nothing else. LXC passes the line to a shell.
+pub(super) fn runs(entry: &ConfigEntry, program: &str) -> bool {
     let command = &entry.line.value;
     let first = command.split_whitespace().next().unwrap_or_default();
     Path::new(first).ends_with(program) && !command.contains([';', '&', '|', '`', '('])
 }
 
-fn script_of(entry: &Entry, source: &Source) -> Option<PathBuf> {
+fn script_path(entry: &ConfigEntry, source: &Source) -> Option<PathBuf> {
     match entry.line.key.as_str() {
         "hookscript" => proxmox_storage::snippet_path(source, &entry.line.value),
-        // Its path is one inside the container.
+        // This hook's path refers to the container's file system.
         "lxc.hook.start" => None,
         _ => entry.line.value.split_whitespace().find(|it| it.starts_with('/')).map(PathBuf::from),
     }
 }
 
-/// By what it says and not by its name, since people add their own commands to it.
-fn is_own_recipe(script: &str) -> bool {
+/// Returns whether `script` is `recipes/proxmox-hook`. Compares the contents instead of the name,
+/// because users add their own commands to the recipe.
+fn is_recipe(script: &str) -> bool {
     let words = |text| {
         let all = code_lines(text).flat_map(str::split_whitespace);
         all.map(|word| if word.ends_with("/stackcheck") { "stackcheck" } else { word })
     };
-    words(script).eq(words(OWN_RECIPE))
+    words(script).eq(words(RECIPE))
 }
 
 fn code_lines(script: &str) -> impl Iterator<Item = &str> {

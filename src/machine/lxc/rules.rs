@@ -1,14 +1,16 @@
-//! Device rules, and the filter that a list of them makes. Neither version is "the last match wins".
+//! Parses cgroup device rules, and simulates the filter that a list of rules produces. In neither
+//! cgroup version does the last matching rule simply win.
 
 use std::fmt;
 
 use itertools::Itertools;
 
-use crate::machine::host::{Cgroups, Numbers};
+use crate::machine::host::{CgroupVersion, DeviceNumbers};
 
-/// `TYPE MAJOR:MINOR ACCESS`, where `None` is `*`. A bare `a` has no access.
+/// A rule of the form `TYPE MAJOR:MINOR ACCESS`, where `None` is `*`. `access` is empty for a bare
+/// `a`, which sets the filter's default.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Rule {
+pub struct DeviceRule {
     kind: char,
     pub major: Option<u32>,
     pub minor: Option<u32>,
@@ -16,15 +18,15 @@ pub struct Rule {
 }
 
 #[derive(Debug, Clone)]
-pub struct Filter {
-    version: Cgroups,
+pub struct DeviceFilter {
+    version: CgroupVersion,
     allows_by_default: bool,
-    exceptions: Vec<Rule>,
+    exceptions: Vec<DeviceRule>,
     /// Whether any rule follows the last bare `a`, even one that changes nothing.
     has_rules: bool,
 }
 
-impl Rule {
+impl DeviceRule {
     pub fn character(major: u32, minor: Option<u32>) -> Self {
         Self { kind: 'c', major: Some(major), minor, access: "rwm".into() }
     }
@@ -33,28 +35,24 @@ impl Rule {
         Self { access: access.into(), ..self }
     }
 
-    /// The rule that was meant, whether or not LXC [accepts](Self::as_lxc_reads) the spelling.
+    /// Parses the intended rule, even if LXC [rejects](Self::parse_like_lxc) the way it is written.
     pub fn parse(text: &str) -> Option<Self> {
         let mut words = text.split('#').next()?.split_whitespace();
         let kind = words.next()?.parse().ok().filter(|kind| "abc".contains(*kind))?;
         let Some(numbers) = words.next() else {
-            return (kind == 'a').then(|| Self {
-                kind,
-                major: None,
-                minor: None,
-                access: "".into(),
-            });
+            let bare_rule = Self { kind, major: None, minor: None, access: String::new() };
+            return (kind == 'a').then_some(bare_rule);
         };
         let number =
             |text: &str| if text == "*" { Some(None) } else { text.parse().ok().map(Some) };
         let (major, minor) = numbers.split_once(':')?;
-        let access = access_in(words.next().unwrap_or("rwm"))?;
+        let access = parse_access(words.next().unwrap_or("rwm"))?;
         Some(Self { kind, major: number(major)?, minor: number(minor)?, access })
     }
 
-    /// The rule that LXC makes of this text. It wants single spaces, reads a number with a leading
-    /// zero as octal, and stops reading after three letters of access.
-    pub(super) fn as_lxc_reads(text: &str) -> Option<Self> {
+    /// Parses a rule as LXC does. LXC requires single spaces, reads a number with a leading zero as
+    /// octal, and stops after three access letters.
+    pub(super) fn parse_like_lxc(text: &str) -> Option<Self> {
         if text == "a" {
             return Self::parse(text);
         }
@@ -67,21 +65,17 @@ impl Rule {
         };
         let (major, minor) = numbers.split_once(':')?;
         let kind = kind.parse().ok().filter(|kind| "abc".contains(*kind))?;
-        Some(Self {
-            kind,
-            major: number(major)?,
-            minor: number(minor)?,
-            access: access_in(access)?,
-        })
+        let access = parse_access(access)?;
+        Some(Self { kind, major: number(major)?, minor: number(minor)?, access })
     }
 
-    /// The path and the access of a rule such as `/dev/nvidia-uvm rwm`.
-    pub(super) fn by_path(text: &str) -> Option<(&str, String)> {
+    /// Parses the path and the access of a rule such as `/dev/nvidia-uvm rwm`.
+    pub(super) fn parse_path_rule(text: &str) -> Option<(&str, String)> {
         let mut words = text.split(' ').filter(|word| !word.is_empty());
-        Some((words.next().filter(|path| path.starts_with('/'))?, access_in(words.next()?)?))
+        Some((words.next().filter(|path| path.starts_with('/'))?, parse_access(words.next()?)?))
     }
 
-    pub(super) fn has_no_access(&self) -> bool {
+    pub(super) fn has_empty_access(&self) -> bool {
         self.access.is_empty()
     }
 
@@ -89,12 +83,12 @@ impl Rule {
         self.kind == 'c'
     }
 
-    /// Whether it is about opening this device for reading and writing, as CUDA does.
-    pub fn covers(&self, device: Numbers) -> bool {
-        self.names(device) && self.access.contains('r') && self.access.contains('w')
+    /// Returns whether the rule applies to opening `device` for reading and writing, as CUDA does.
+    pub fn covers(&self, device: DeviceNumbers) -> bool {
+        self.matches(device) && self.access.contains('r') && self.access.contains('w')
     }
 
-    fn names(&self, device: Numbers) -> bool {
+    fn matches(&self, device: DeviceNumbers) -> bool {
         self.kind != 'b'
             && self.major.is_none_or(|major| major == device.major)
             && self.minor.is_none_or(|minor| minor == device.minor)
@@ -105,38 +99,34 @@ impl Rule {
     }
 }
 
-fn access_in(text: &str) -> Option<String> {
+fn parse_access(text: &str) -> Option<String> {
     let access: String = text.chars().take(3).collect();
     access.chars().all(|c| "rwm".contains(c)).then_some(access)
 }
 
-impl fmt::Display for Rule {
+impl fmt::Display for DeviceRule {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let number = |number: Option<u32>| number.map_or("*".into(), |it| it.to_string());
+        let (major, minor) = (number(self.major), number(self.minor));
         match self.access.as_str() {
             "" => write!(f, "{}", self.kind),
-            access => {
-                write!(f, "{} {}:{} {access}", self.kind, number(self.major), number(self.minor))
-            }
+            access => write!(f, "{} {major}:{minor} {access}", self.kind),
         }
     }
 }
 
-impl Filter {
-    /// A v1 cgroup starts as open as its parent. LXC's BPF program for v2 starts closed.
-    pub fn new(version: Cgroups) -> Self {
-        Self {
-            version,
-            allows_by_default: version == Cgroups::V1,
-            exceptions: Vec::new(),
-            has_rules: false,
-        }
+impl DeviceFilter {
+    /// Creates an empty filter. A v1 cgroup starts as open as its parent, while LXC's BPF program
+    /// for v2 starts by denying everything.
+    pub fn new(version: CgroupVersion) -> Self {
+        let allows_by_default = version == CgroupVersion::V1;
+        Self { version, allows_by_default, exceptions: Vec::new(), has_rules: false }
     }
 
-    pub fn add(&mut self, allow: bool, rule: &Rule) {
+    pub fn add(&mut self, allow: bool, rule: &DeviceRule) {
         let sets_default = match self.version {
-            Cgroups::V1 => rule.kind == 'a',
-            Cgroups::V2 => rule.kind == 'a' && rule.has_no_access(),
+            CgroupVersion::V1 => rule.kind == 'a',
+            CgroupVersion::V2 => rule.kind == 'a' && rule.has_empty_access(),
         };
         self.has_rules = !sets_default;
         if sets_default {
@@ -144,51 +134,56 @@ impl Filter {
             return self.exceptions.clear();
         }
         let is_exception = allow != self.allows_by_default;
-        let mut alike = self.exceptions.iter_mut().filter(|it| it.has_same_devices(rule));
-        match (self.version, is_exception, alike.next()) {
+        let mut matching = self.exceptions.iter_mut().filter(|it| it.has_same_devices(rule));
+        match (self.version, is_exception, matching.next()) {
             // The kernel keeps one entry for each pair of numbers, and adds or takes away access.
-            (Cgroups::V1, true, Some(known)) => known.access.push_str(&rule.access),
-            (Cgroups::V1, false, Some(known)) => known.access.retain(|c| !rule.access.contains(c)),
+            (CgroupVersion::V1, true, Some(old)) => old.access.push_str(&rule.access),
+            (CgroupVersion::V1, false, Some(old)) => {
+                old.access.retain(|c| !rule.access.contains(c))
+            }
             (_, true, _) => self.exceptions.push(rule.clone()),
-            // LXC cancels only a rule that is the same to the letter.
-            (_, false, _) => self.exceptions.retain(|known| known != rule),
+            // LXC cancels only an identical rule.
+            (_, false, _) => self.exceptions.retain(|old| old != rule),
         }
     }
 
-    /// Whether allow rules make a difference. For v2, LXC attaches no program without a rule.
-    pub fn is_closed(&self) -> bool {
-        !self.allows_by_default && (self.version == Cgroups::V1 || self.has_rules)
+    /// Returns whether devices need an allow rule. On v2, LXC attaches no filter without a rule.
+    pub fn requires_allow_rule(&self) -> bool {
+        !self.allows_by_default && (self.version == CgroupVersion::V1 || self.has_rules)
     }
 
-    /// A rule in force such as `a *:* rwm`. LXC compiles it to a return with no test before it, and
-    /// the kernel refuses a program with code that cannot be reached.
-    pub fn unloadable_rule(&self) -> Option<&Rule> {
-        let is_total = |rule: &&Rule| {
+    /// Returns an active rule such as `a *:* rwm`. LXC compiles it to an unconditional return, and
+    /// the kernel rejects the BPF program for its unreachable code.
+    pub fn unloadable_rule(&self) -> Option<&DeviceRule> {
+        let matches_everything = |rule: &&DeviceRule| {
             (rule.kind, rule.major, rule.minor) == ('a', None, None)
                 && "rwm".chars().all(|access| rule.access.contains(access))
         };
-        self.exceptions.iter().filter(|_| self.version == Cgroups::V2).find(is_total)
+        self.exceptions
+            .iter()
+            .filter(|_| self.version == CgroupVersion::V2)
+            .find(matches_everything)
     }
 
-    /// Whether deny rules make a difference.
-    pub fn is_open(&self) -> bool {
+    /// Returns whether devices are allowed unless a deny rule matches.
+    pub fn allows_by_default(&self) -> bool {
         self.allows_by_default
     }
 
-    pub fn allows(&self, device: Numbers) -> bool {
-        if self.is_closed() {
+    pub fn allows(&self, device: DeviceNumbers) -> bool {
+        if self.requires_allow_rule() {
             self.exceptions.iter().any(|rule| rule.covers(device))
         } else {
-            self.denials_of(device).next().is_none()
+            self.matching_deny_rules(device).next().is_none()
         }
     }
 
-    /// The deny rules that shut a device out of a filter that is otherwise open.
-    pub fn denials_of(&self, device: Numbers) -> impl Iterator<Item = &Rule> {
+    /// Returns the deny rules that block `device` in a filter that allows by default.
+    pub fn matching_deny_rules(&self, device: DeviceNumbers) -> impl Iterator<Item = &DeviceRule> {
         self.exceptions.iter().filter(|_| self.allows_by_default).filter(move |rule| {
             match self.version {
-                Cgroups::V1 => rule.names(device) && rule.access.contains(['r', 'w']),
-                Cgroups::V2 => rule.covers(device),
+                CgroupVersion::V1 => rule.matches(device) && rule.access.contains(['r', 'w']),
+                CgroupVersion::V2 => rule.covers(device),
             }
         })
     }
@@ -199,9 +194,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_two_versions_differ_where_their_sources_do() {
+    fn follows_semantics_of_each_cgroup_version() {
         let rows = [
-            // The rules, then whether v1 and v2 let 195:4 be opened.
+            // Each row has the rules, then whether v1 and v2 allow opening 195:4.
             ("", true, true),
             ("-a", false, true),
             ("+c 1:3 rwm", true, false),
@@ -219,26 +214,26 @@ mod tests {
             ("-a;+c 1:3 rwm;-c 1:3 rwm", false, false),
         ];
         for (rules, v1, v2) in rows {
-            for (version, expected) in [(Cgroups::V1, v1), (Cgroups::V2, v2)] {
-                let mut filter = Filter::new(version);
+            for (version, expected) in [(CgroupVersion::V1, v1), (CgroupVersion::V2, v2)] {
+                let mut filter = DeviceFilter::new(version);
                 for rule in rules.split_terminator(';') {
-                    filter.add(rule.starts_with('+'), &Rule::parse(&rule[1..]).unwrap());
+                    filter.add(rule.starts_with('+'), &DeviceRule::parse(&rule[1..]).unwrap());
                 }
-                let allowed = filter.allows(Numbers { major: 195, minor: 4 });
+                let allowed = filter.allows(DeviceNumbers { major: 195, minor: 4 });
                 assert_eq!(allowed, expected, "{rules} on {version}");
             }
         }
     }
 
     #[test]
-    fn lxc_is_strict_about_spelling() {
+    fn parses_rules_as_strictly_as_lxc() {
         let rows = [
             ("a", Some("a")),
             ("c 195:* rwm # GPUs", Some("c 195:* rwm")),
             ("c\t195:00\tr", Some("c 195:0 r")),
             ("c 0775:* rwmx", Some("c 509:* rwm")),
         ];
-        let unread = [
+        let rejected = [
             "c 195:*",
             "c  195:* rwm",
             "c 195:* rw # GPUs",
@@ -250,8 +245,8 @@ mod tests {
             "c +509:* rwm",
             "c 4294967295:* rwm",
         ];
-        for (text, expected) in rows.into_iter().chain(unread.map(|text| (text, None))) {
-            let read = Rule::as_lxc_reads(text).map(|rule| rule.to_string());
+        for (text, expected) in rows.into_iter().chain(rejected.map(|text| (text, None))) {
+            let read = DeviceRule::parse_like_lxc(text).map(|rule| rule.to_string());
             assert_eq!(read.as_deref(), expected, "{text}");
         }
     }

@@ -1,73 +1,74 @@
-//! The lines of a configuration. Each is read as its author meant it, and marked if Proxmox or LXC
-//! would read it otherwise, so that one stray space is reported as itself and not by its effects.
+//! Parses each line of a configuration as its author intended, and marks the line if Proxmox or LXC
+//! would read it differently. The report can then name a stray space instead of its symptoms.
 
 use std::path::Path;
 
 use serde::Serialize;
 
-use super::Rule;
-use crate::machine::host::Cgroups;
+use super::DeviceRule;
+use crate::machine::host::CgroupVersion;
 
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Dialect {
     Proxmox,
+    #[default]
     Plain,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Line {
-    /// From 1.
+pub struct ParsedLine {
+    /// The line number, starting at 1, or 0 for an implied line.
     pub number: usize,
     pub key: String,
     pub value: String,
-    pub flaw: Option<Flaw>,
-    /// For a mistyped line that reaches LXC.
-    pub literal: Option<Literal>,
+    pub error: Option<LineError>,
+    /// The text as written, if the line has a typo and still reaches LXC.
+    pub literal: Option<RawEntry>,
 }
 
-/// A key and a value as they stand in the file.
+/// A key and a value exactly as they are written in the file.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Literal {
+pub struct RawEntry {
     pub key: String,
     pub value: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Flaw {
+pub enum LineError {
     /// The line has no effect.
     Ignored(&'static str),
-    /// The line is read, and does not do what it was written for.
+    /// The line is read, but does not have the intended effect.
     Ineffective(&'static str),
     /// The container does not start.
     Refused(&'static str),
 }
 
-/// Each line with its ending, which for LXC may be a lone carriage return.
+/// Splits `bytes` into lines and keeps the endings. LXC also accepts a lone carriage return.
 pub fn split(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     let ending = if bytes.contains(&b'\n') { b'\n' } else { b'\r' };
     bytes.split_inclusive(move |byte| *byte == ending)
 }
 
-/// The lines that are in force. In Proxmox, snapshots and pending changes follow them.
-pub fn live(bytes: &[u8], dialect: Dialect) -> impl Iterator<Item = &[u8]> {
+/// Returns the lines that apply. In Proxmox, these come before snapshots and pending changes.
+pub fn active_lines(bytes: &[u8], dialect: Dialect) -> impl Iterator<Item = &[u8]> {
     split(bytes).take_while(move |line| {
         let line = line.trim_ascii();
         dialect == Dialect::Plain || !(line.starts_with(b"[") && line.ends_with(b"]"))
     })
 }
 
-pub fn parse(bytes: &[u8], dialect: Dialect) -> Vec<Line> {
-    let lines = (1..).zip(live(bytes, dialect).map(String::from_utf8_lossy));
-    lines.filter_map(|(number, text)| Line::parse(number, &text, dialect)).collect()
+pub fn parse(bytes: &[u8], dialect: Dialect) -> Vec<ParsedLine> {
+    let lines = (1..).zip(active_lines(bytes, dialect).map(String::from_utf8_lossy));
+    lines.filter_map(|(number, text)| ParsedLine::parse(number, &text, dialect)).collect()
 }
 
-impl Line {
-    /// One that is in no file.
+impl ParsedLine {
+    /// Creates a line that the container manager adds, and that is not in any file.
     pub(super) fn implied(key: &str, value: &str) -> Self {
-        Self { number: 0, key: key.into(), value: value.into(), flaw: None, literal: None }
+        Self { number: 0, key: key.into(), value: value.into(), error: None, literal: None }
     }
 
     fn parse(number: usize, raw: &str, dialect: Dialect) -> Option<Self> {
@@ -79,47 +80,48 @@ impl Line {
         if !is_lxc && (dialect == Dialect::Plain || key.is_empty() || value.is_none()) {
             return None;
         }
-        let flaw = match dialect {
-            Dialect::Proxmox => proxmox_flaw(raw, rest, is_lxc),
-            Dialect::Plain => plain_flaw(raw, rest),
+        let error = match dialect {
+            Dialect::Proxmox => proxmox_error(raw, rest, is_lxc),
+            Dialect::Plain => plain_error(raw, rest),
         };
-        let is_odd_space = |c: char| c.is_whitespace() && !c.is_ascii();
-        let value = value.unwrap_or(rest).trim().replace(is_odd_space, " ");
+        let is_unicode_space = |c: char| c.is_whitespace() && !c.is_ascii();
+        let value = value.unwrap_or(rest).trim().replace(is_unicode_space, " ");
         let value = unquote(&value);
-        let meant = key_for(value, key).filter(|meant| is_lxc && meant != key);
+        let intended_key = infer_key(value, key).filter(|intended| is_lxc && intended != key);
         let typo = match () {
-            () if flaw.is_some() || !is_lxc => None,
-            () if raw.contains(is_odd_space) => {
+            () if error.is_some() || !is_lxc => None,
+            () if raw.contains(is_unicode_space) => {
                 Some("it holds a non-breaking space, as text from the web does")
             }
-            () => meant.as_ref().map(|_| "its key is misspelled"),
+            () => intended_key.as_ref().map(|_| "its key is misspelled"),
         };
-        let literal = typo.and(raw.split_once([':', '='])).map(|(key, value)| Literal {
+        let literal = typo.and(raw.split_once([':', '='])).map(|(key, value)| RawEntry {
             key: key.trim_ascii().into(),
             value: unquote(value.trim_ascii()).into(),
         });
-        let (key, flaw) =
-            (meant.unwrap_or_else(|| key.into()), flaw.or(typo.map(Flaw::Ineffective)));
-        Some(Self { number, key, value: value.into(), flaw, literal })
+        let key = intended_key.unwrap_or_else(|| key.into());
+        let error = error.or(typo.map(LineError::Ineffective));
+        Some(Self { number, key, value: value.into(), error, literal })
     }
 }
 
-/// A device rule or a GPU's mount tells by its value which key it needs.
-fn key_for(value: &str, written: &str) -> Option<String> {
+/// Infers the intended key of a device rule or a GPU mount from its value.
+fn infer_key(value: &str, written: &str) -> Option<String> {
     if value.starts_with("/dev/nvidia") && value.contains(" bind") {
         return Some("lxc.mount.entry".into());
     }
-    let is_rule = written.contains("dev") && value.contains(':') && Rule::parse(value).is_some();
-    let version = if written.contains('2') { Cgroups::V2 } else { Cgroups::V1 };
+    let is_rule =
+        written.contains("dev") && value.contains(':') && DeviceRule::parse(value).is_some();
+    let version = if written.contains('2') { CgroupVersion::V2 } else { CgroupVersion::V1 };
     let ending = written.rsplit('.').next()?;
     let verb = ["allow", "deny"].into_iter().find(|verb| ending.starts_with(&verb[..3]))?;
     is_rule.then(|| format!("{}.{verb}", version.lxc_prefix()))
 }
 
-/// `rest` is what follows the key.
-fn proxmox_flaw(raw: &str, rest: &str, is_lxc: bool) -> Option<Flaw> {
+/// Returns why Proxmox ignores the line `raw`. `rest` is the text after the key.
+fn proxmox_error(raw: &str, rest: &str, is_lxc: bool) -> Option<LineError> {
     let separated = rest.starts_with(':') || (is_lxc && rest.trim_start().starts_with('='));
-    Some(Flaw::Ignored(match raw {
+    Some(LineError::Ignored(match raw {
         _ if raw.starts_with(BYTE_ORDER_MARK) => "it starts with a byte-order mark",
         _ if raw.starts_with(char::is_whitespace) => "it is indented",
         _ if raw.ends_with('\r') => "it ends in a carriage return without a line feed",
@@ -128,14 +130,18 @@ fn proxmox_flaw(raw: &str, rest: &str, is_lxc: bool) -> Option<Flaw> {
     }))
 }
 
-fn plain_flaw(raw: &str, rest: &str) -> Option<Flaw> {
+fn plain_error(raw: &str, rest: &str) -> Option<LineError> {
     if !raw.trim_start_matches([' ', '\t']).starts_with("lxc.") {
-        Some(Flaw::Ignored("it starts with a byte-order mark or another invisible character"))
+        Some(LineError::Ignored("it starts with a byte-order mark or another invisible character"))
     } else if !rest.trim_start().starts_with('=') {
-        Some(Flaw::Refused("its key is not followed by `=`; only Proxmox takes `:`"))
+        Some(LineError::Refused("its key is not followed by `=`; only Proxmox takes `:`"))
     } else {
         None
     }
+}
+
+pub(super) fn is_true(value: &str) -> bool {
+    ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str())
 }
 
 fn unquote(value: &str) -> &str {
@@ -144,26 +150,22 @@ fn unquote(value: &str) -> &str {
 }
 
 impl Dialect {
-    /// By where the file lives or, for a copy, by what only one of the two would write.
-    pub fn of(path: &Path, bytes: &[u8]) -> Self {
+    /// Detects the dialect from the file's location or, for a copy, from its keys and separators.
+    pub fn detect(path: &Path, bytes: &[u8]) -> Self {
         let lines = parse(bytes, Self::Proxmox);
         let has = |keys: &[&str]| lines.iter().any(|line| keys.contains(&line.key.as_str()));
-        let uses_colons =
-            || parse(bytes, Self::Plain).iter().any(|it| it.flaw.is_some_and(Flaw::stops_start));
-        if path.starts_with("/var/lib/lxc") {
-            Self::Plain
-        } else if path.starts_with("/etc/pve")
+        let uses_colons = || {
+            parse(bytes, Self::Plain)
+                .iter()
+                .any(|it| it.error.is_some_and(LineError::prevents_start))
+        };
+        let is_proxmox = path.starts_with("/etc/pve")
             || has(&["arch", "ostype", "rootfs", "unprivileged", "dev0"])
-        {
-            Self::Proxmox
-        } else if has(&["lxc.rootfs.path", "lxc.uts.name"]) || !uses_colons() {
-            Self::Plain
-        } else {
-            Self::Proxmox
-        }
+            || (!has(&["lxc.rootfs.path", "lxc.uts.name"]) && uses_colons());
+        if is_proxmox && !path.starts_with("/var/lib/lxc") { Self::Proxmox } else { Self::Plain }
     }
 
-    pub fn spell(self, key: &str, value: &str) -> String {
+    pub fn format_entry(self, key: &str, value: &str) -> String {
         let separator = if self == Self::Proxmox { ":" } else { " =" };
         format!("{key}{separator} {value}").trim_end().into()
     }
@@ -173,8 +175,8 @@ impl Dialect {
     }
 }
 
-impl Flaw {
-    pub fn stops_start(self) -> bool {
+impl LineError {
+    pub fn prevents_start(self) -> bool {
         matches!(self, Self::Refused(_))
     }
 }
@@ -183,15 +185,15 @@ impl Flaw {
 mod tests {
     use super::*;
 
-    fn only(text: &str, dialect: Dialect) -> Line {
+    fn parse_one(text: &str, dialect: Dialect) -> ParsedLine {
         let [line] = &parse(text.as_bytes(), dialect)[..] else { panic!("{text:?}") };
         line.clone()
     }
 
     #[test]
-    fn every_spelling_means_the_same_and_some_are_flawed() {
+    fn parses_all_spellings_and_marks_rejected_ones() {
         let rows = [
-            // The line, then whether Proxmox and plain LXC take it.
+            // Each row has the line, then whether Proxmox and plain LXC accept it.
             ("lxc.a = c 1:3 rwm\n", true, true),
             ("lxc.a=\"c 1:3 rwm\" \t\r\n", true, true),
             ("lxc.a: c 1:3 rwm\n", true, false),
@@ -202,17 +204,17 @@ mod tests {
             ("lxc.a = c\u{a0}1:3 rwm\n", false, false),
         ];
         for (text, proxmox, plain) in rows {
-            for (dialect, taken) in [(Dialect::Proxmox, proxmox), (Dialect::Plain, plain)] {
-                let line = only(text, dialect);
-                let seen = (line.key.as_str(), line.value.as_str(), line.flaw.is_none());
-                assert_eq!(seen, ("lxc.a", "c 1:3 rwm", taken), "{text:?} in {dialect:?}");
+            for (dialect, is_accepted) in [(Dialect::Proxmox, proxmox), (Dialect::Plain, plain)] {
+                let line = parse_one(text, dialect);
+                let seen = (line.key.as_str(), line.value.as_str(), line.error.is_none());
+                assert_eq!(seen, ("lxc.a", "c 1:3 rwm", is_accepted), "{text:?} in {dialect:?}");
             }
         }
     }
 
     #[test]
-    fn comments_and_snapshots_are_not_live() {
+    fn skips_comments_and_snapshots() {
         let text = "#lxc.a: 1\n\nlxc.b: 2\n[before-upgrade]\nlxc.c: 3\n";
-        assert_eq!(only(text, Dialect::Proxmox).number, 3);
+        assert_eq!(parse_one(text, Dialect::Proxmox).number, 3);
     }
 }

@@ -1,4 +1,4 @@
-//! Reading a file that must be text of a sensible size.
+//! Reads a configuration file, rejecting files that are too large or are not text.
 
 use std::io;
 use std::path::Path;
@@ -6,11 +6,11 @@ use std::path::Path;
 use super::syntax;
 use crate::source::Source;
 
-/// The most that Proxmox's file system holds in one file.
-const MEBIBYTES: u64 = 1;
+/// The maximum size of a file in Proxmox's cluster file system.
+pub(super) const MAX_CONFIG_MIB: u64 = 1;
 
 pub(super) fn read(source: &Source, path: &Path) -> io::Result<Vec<u8>> {
-    read_up_to(MEBIBYTES, source, path)
+    read_up_to(MAX_CONFIG_MIB, source, path)
 }
 
 pub(super) fn read_up_to(mebibytes: u64, source: &Source, path: &Path) -> io::Result<Vec<u8>> {
@@ -21,11 +21,8 @@ pub(super) fn read_up_to(mebibytes: u64, source: &Source, path: &Path) -> io::Re
         return Err(io::Error::other(reason));
     }
     if let Some(index) = syntax::split(&bytes).position(|line| line.contains(&0)) {
-        let line = index + 1;
-        return Err(io::Error::other(format!(
-            "line {line} holds a NUL byte, where LXC stops reading; \
-             save the file as UTF-8, not UTF-16"
-        )));
+        let reason = format!("line {} holds a NUL byte, where LXC stops reading", index + 1);
+        return Err(io::Error::other(format!("{reason}; save the file as UTF-8, not UTF-16")));
     }
     Ok(bytes)
 }

@@ -1,4 +1,4 @@
-//! `/proc/PID/maps`.
+//! Parses `/proc/PID/maps`.
 
 use std::path::PathBuf;
 
@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::source::paths;
 
-/// What the kernel adds to the path of a file that has been removed, or renamed over.
+/// The suffix that the kernel adds to the path of a file that was removed or replaced.
 pub const DELETED: &str = " (deleted)";
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -15,14 +15,14 @@ pub struct Mapping {
     pub is_deleted: bool,
 }
 
-/// Those that have code mapped, each once. A file that is only being read has none.
+/// Returns each shared object with an executable mapping. A file that is only being read has none.
 pub fn shared_objects(maps: &str) -> Vec<Mapping> {
-    let of_line = |line: &str| {
+    let parse_line = |line: &str| {
         line.split(' ').nth(1).filter(|permissions| permissions.contains('x'))?;
-        let shown = &line[line.find('/')?..];
-        let path = PathBuf::from(shown.strip_suffix(DELETED).unwrap_or(shown));
+        let text = &line[line.find('/')?..];
+        let path = PathBuf::from(text.strip_suffix(DELETED).unwrap_or(text));
         let is_library = paths::is_shared_object(paths::file_name(&path).as_bytes());
-        is_library.then(|| Mapping { path, is_deleted: shown.ends_with(DELETED) })
+        is_library.then(|| Mapping { path, is_deleted: text.ends_with(DELETED) })
     };
-    maps.lines().filter_map(of_line).unique().collect()
+    maps.lines().filter_map(parse_line).unique().collect()
 }

@@ -1,4 +1,4 @@
-//! A running process, as `/proc` shows it. Nothing here stops it, attaches to it or reads its memory.
+//! Inspects a process through `/proc`, without stopping it, attaching to it or reading its memory.
 
 mod device_rules;
 pub mod maps;
@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-pub use self::device_rules::DeviceRules;
+pub use self::device_rules::DeviceCgroup;
 use self::maps::Mapping;
 use crate::error::{AtPath, Error, Result};
-use crate::machine::host::{self, CopyKind, Devices, Host};
+use crate::machine::host::{self, Devices, DriverLibraryKind, Host};
 use crate::matrix::libraries;
 use crate::native::ObjectReader;
 use crate::native::libtorch;
@@ -24,37 +24,37 @@ use crate::version::Version;
 #[derive(Debug)]
 pub struct RunningProcess {
     pub executable: PathBuf,
-    /// Those of NVIDIA and of torch.
+    /// The mapped NVIDIA and torch libraries.
     pub libraries: Vec<MappedLibrary>,
     pub mapped_objects: usize,
     pub uses_cuda: bool,
-    /// Only those of [`Host::VARIABLES`], which hold no secret.
+    /// The environment, limited to [`Host::VARIABLES`] so that it has no credentials.
     pub variables: BTreeMap<String, String>,
-    /// NVIDIA's device nodes that it holds open.
+    /// The NVIDIA device nodes that the process has open.
     pub open_nodes: Vec<String>,
-    /// The nodes in its own `/dev`, if its mounts are not this machine's.
+    /// The nodes in the process's own `/dev`, if it has a different root or mount namespace.
     pub container_devices: Option<Devices>,
-    pub device_rules: DeviceRules,
+    pub device_rules: DeviceCgroup,
 }
 
 #[derive(Debug)]
 pub struct MappedLibrary {
-    /// In the process's own root.
+    /// The path inside the process's own root.
     pub path: PathBuf,
-    /// Such as `libcudart`, without the hash that a wheel adds to a copy of its own.
+    /// The base name, such as `libcudart`, without the hash that a wheel adds to a vendored copy.
     pub stem: String,
     pub version: Option<Version>,
     pub owner: Option<PackageId>,
-    /// For the driver's libraries.
-    pub kind: Option<CopyKind>,
-    pub change: Option<Change>,
+    /// The kind of copy, if this is one of the driver's libraries.
+    pub kind: Option<DriverLibraryKind>,
+    pub change: Option<LibraryChange>,
 }
 
-/// What has become of a library's file since it was loaded.
+/// A change to a library's file since the library was loaded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Change {
+pub enum LibraryChange {
     Deleted,
-    /// With the version that a new process would get.
+    /// The file was replaced. Holds the version that a new process would load, if known.
     Replaced(Option<Version>),
 }
 
@@ -63,70 +63,61 @@ impl RunningProcess {
         let (source, folder) = (&system.source, PathBuf::from(format!("/proc/{pid}")));
         if !source.exists(&folder) {
             return Err(Error::usage(format!(
-                "there is no process {pid}; a container has numbers of its own, and this takes the one that `ps` shows here"
+                "there is no process {pid}; a container has its own PIDs, so pass the PID that \
+                 `ps` shows here"
             )));
         }
         let read = |name: &str| {
-            source.read_text(folder.join(name)).map_err(|error| {
-                Error::invalid(
-                    folder.join(name),
-                    format!("{error}; run this as the process's user, or as root"),
-                )
-            })
+            let path = folder.join(name);
+            let hint = "run this as the process's user, or as root";
+            source.read_text(&path).map_err(|why| Error::invalid(&path, format!("{why}; {hint}")))
         };
         let mappings = maps::shared_objects(&read("maps")?);
         let Some(executable) = source.read_link(&folder.join("exe")) else {
-            return Err(Error::invalid(
-                &folder,
-                "it has no program: it has ended, or is a thread of the kernel",
-            ));
+            let reason = "the process has no executable: it has exited, or is a kernel thread";
+            return Err(Error::invalid(&folder, reason));
         };
-        let root = Inspector::new(System::bare(source.inside(&folder.join("root"))));
-        // Under chroot, the kernel shows paths from this machine's root.
+        let root = Inspector::new(System::from_source(source.rooted_at(&folder.join("root"))));
+        // For a process in a chroot, the kernel shows paths from this machine's root.
         let chroot = source.read_link(&folder.join("root")).unwrap_or_else(|| "/".into());
-        let inside = |path: &Path| {
-            path.strip_prefix(&chroot)
-                .map_or_else(|_| path.to_owned(), |it| Path::new("/").join(it))
+        let strip_chroot = |path: &Path| match path.strip_prefix(&chroot) {
+            Ok(relative) => Path::new("/").join(relative),
+            Err(_) => path.to_owned(),
         };
 
-        let of_cuda = mappings.iter().filter(|it| is_shown(&paths::file_name(&it.path)));
-        let of_cuda = of_cuda.map(|it| Mapping { path: inside(&it.path), ..*it }).collect_vec();
-        let owners =
-            owners::find(&root, of_cuda.iter().filter(|it| !it.is_deleted).map(|it| &*it.path))?;
+        let relevant = mappings.iter().filter(|map| is_relevant(&paths::file_name(&map.path)));
+        let relevant =
+            relevant.map(|map| Mapping { path: strip_chroot(&map.path), ..*map }).collect_vec();
+        let existing = relevant.iter().filter(|map| !map.is_deleted).map(|map| &*map.path);
+        let owners = owners::find(&root, &existing.collect_vec())?;
         let libraries =
-            of_cuda.iter().map(|it| MappedLibrary::of(it, &root, &owners)).collect_vec();
+            relevant.iter().map(|map| MappedLibrary::read(map, &root, &owners)).collect_vec();
 
         let environ = read("environ")?;
-        let variables = environ
-            .split('\0')
-            .filter_map(|it| it.split_once('='))
-            .filter(|(name, _)| Host::VARIABLES.contains(name));
-        let descriptors = source.read_dir(&folder.join("fd")).at(folder.join("fd"))?;
-        let targets =
-            descriptors.iter().filter_map(|it| source.read_link(&folder.join("fd").join(&it.name)));
-        let mounts_of = |process: &Path| source.read_link(&process.join("ns/mnt"));
-        let is_apart = chroot != *"/" || mounts_of(&folder) != mounts_of("/proc/self".as_ref());
-        let executable = inside(&executable);
+        let variables = environ.split('\0').filter_map(|entry| entry.split_once('='));
+        let variables = variables.filter(|(name, _)| Host::VARIABLES.contains(name));
+        let fd_folder = folder.join("fd");
+        let fds = source.read_dir(&fd_folder).at(&fd_folder)?;
+        let open_files = fds.iter().filter_map(|fd| source.read_link(&fd_folder.join(&fd.name)));
+        let open_files = open_files.map(|path| paths::text(&strip_chroot(&path)));
+        let namespace = |process: &Path| source.read_link(&process.join("ns/mnt"));
+        let is_isolated = chroot != *"/" || namespace(&folder) != namespace("/proc/self".as_ref());
+        let executable = strip_chroot(&executable);
         Ok(Self {
             uses_cuda: libraries.iter().any(MappedLibrary::is_for_cuda)
                 || root.cuda_major(&executable).is_some(),
             mapped_objects: mappings.len(),
             variables: variables.map(|(name, value)| (name.into(), value.into())).collect(),
-            open_nodes: targets
-                .map(|it| paths::text(&inside(&it)))
-                .filter(|it| is_gpu_device(it))
-                .sorted()
-                .dedup()
-                .collect(),
-            container_devices: is_apart.then(|| Devices::read(&root.system.source)),
-            device_rules: DeviceRules::read(source, &read("cgroup").unwrap_or_default()),
+            open_nodes: open_files.filter(|path| is_gpu_device(path)).sorted().dedup().collect(),
+            container_devices: is_isolated.then(|| Devices::read(&root.system.source)),
+            device_rules: DeviceCgroup::read(source, &read("cgroup").unwrap_or_default()),
             executable,
             libraries,
         })
     }
 
-    /// Whether it has a GPU open, as opposed to the driver's control nodes alone.
-    pub fn holds_gpu(&self) -> bool {
+    /// Returns whether the process has a GPU open, and not only the driver's control nodes.
+    pub fn has_gpu_open(&self) -> bool {
         let is_control = |node: &str| {
             node.starts_with("/dev/nvidia")
                 && Devices::gpu_minor(node.trim_end_matches(maps::DELETED)).is_none()
@@ -136,54 +127,45 @@ impl RunningProcess {
 }
 
 impl MappedLibrary {
-    fn of(
-        &Mapping { ref path, is_deleted }: &Mapping,
-        root: &Inspector,
-        owners: &BTreeMap<PathBuf, PackageId>,
-    ) -> Self {
+    fn read(mapping: &Mapping, root: &Inspector, owners: &BTreeMap<PathBuf, PackageId>) -> Self {
+        let &Mapping { ref path, is_deleted } = mapping;
         let (name, source) = (paths::file_name(path), &root.system.source);
         let owner = owners.get(path).cloned();
-        let is_drivers = libraries::is_driver_library(&name);
+        let is_driver = libraries::is_driver_library(&name);
         let version = match &owner {
-            _ if is_drivers => driver_release(path),
+            _ if is_driver => driver_release(path),
             Some(torch) if matches!(&*torch.name, "torch" | "pytorch" | "libtorch") => {
-                Version::leading(torch.release())
+                Version::parse_prefix(torch.version_text())
             }
             _ => cuda_wheels::library_version(path, owner.as_ref()),
         };
-        // An upgrade of the driver brings a file of another name, and moves the link to it.
+        // A driver upgrade installs a file with a new name, and points the symlink at that file.
         let link =
-            is_drivers.then(|| path.with_file_name(format!("{}.so.1", paths::library_stem(&name))));
+            is_driver.then(|| path.with_file_name(format!("{}.so.1", paths::library_stem(&name))));
         let successor = link.and_then(|link| driver_release(&source.canonicalize(&link).ok()?));
         let change = match successor {
-            Some(_) if version.is_some() && successor != version => {
-                Some(Change::Replaced(successor))
+            Some(new) if version.is_some_and(|old| old != new) => {
+                Some(LibraryChange::Replaced(successor))
             }
             _ if !is_deleted => None,
-            _ if source.exists(path) => Some(Change::Replaced(None)),
-            _ => Some(Change::Deleted),
+            _ if source.exists(path) => Some(LibraryChange::Replaced(None)),
+            _ => Some(LibraryChange::Deleted),
         };
-        let object = (is_drivers && !is_deleted).then(|| root.object(path).ok()).flatten();
-        let kind = object.map(|(_, object)| host::identify(path, &object).0);
-        Self {
-            path: path.clone(),
-            stem: plain_stem(&name).to_owned(),
-            version,
-            owner,
-            kind,
-            change,
-        }
+        let object = (is_driver && !is_deleted).then(|| root.object(path).ok()).flatten();
+        let kind = object.map(|(_, object)| host::identify_library(path, &object).0);
+        let stem = unhashed_stem(&name).to_owned();
+        Self { path: path.clone(), stem, version, owner, kind, change }
     }
 
     pub fn name(&self) -> String {
         paths::file_name(&self.path).into_owned()
     }
 
-    pub fn is_drivers(&self) -> bool {
+    pub fn is_driver_library(&self) -> bool {
         libraries::is_driver_library(&self.name())
     }
 
-    /// Whether a wheel renamed it, so that it cannot clash with another copy.
+    /// Returns whether a wheel renamed the library, so that it cannot clash with another copy.
     pub fn is_vendored(&self) -> bool {
         paths::library_stem(&self.name()) != self.stem
     }
@@ -194,27 +176,27 @@ impl MappedLibrary {
     }
 }
 
-/// On WSL and Jetson the file is `libcuda.so.1.1`, which is no driver release.
+/// Parses the driver release from a file name. Ignores the `libcuda.so.1.1` of WSL and Jetson.
 fn driver_release(path: &Path) -> Option<Version> {
     cuda_wheels::library_version(path, None).filter(|version| version.major() >= 100)
 }
 
-/// auditwheel names its copy such as `libcudart-1a2b3c4d.so.12`.
-fn plain_stem(name: &str) -> &str {
+/// Returns the stem without the hash that auditwheel adds, as in `libcudart-1a2b3c4d.so.12`.
+fn unhashed_stem(name: &str) -> &str {
     let stem = name.split('.').next().unwrap_or(name);
     let is_hash = |text: &str| text.len() == 8 && text.bytes().all(|it| it.is_ascii_hexdigit());
     stem.rsplit_once('-').filter(|(_, end)| is_hash(end)).map_or(stem, |(plain, _)| plain)
 }
 
-fn is_shown(name: &str) -> bool {
-    let plain = format!("{}.so", plain_stem(name));
+/// Returns whether `name` is a library of CUDA, the driver or torch.
+fn is_relevant(name: &str) -> bool {
+    let plain = format!("{}.so", unhashed_stem(name));
     libraries::cuda_library(&plain).is_some()
         || libraries::is_driver_library(name)
         || ["libtorch", "libc10"].iter().any(|start| name.starts_with(start))
 }
 
 fn is_gpu_device(path: &str) -> bool {
-    ["/dev/nvidia", "/dev/nvgpu", "/dev/nvhost-gpu", Devices::WSL]
-        .iter()
-        .any(|start| path.starts_with(start))
+    let prefixes = ["/dev/nvidia", "/dev/nvgpu", "/dev/nvhost-gpu", Devices::WSL];
+    prefixes.iter().any(|prefix| path.starts_with(prefix))
 }

@@ -1,4 +1,4 @@
-//! Which package installed a library: a wheel, conda's or dpkg's.
+//! Finds the wheel, conda package or Debian package that installed each library.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -7,54 +7,38 @@ use itertools::Itertools;
 
 use crate::error::Result;
 use crate::python::inspect::{Inspector, PackageId};
-use crate::python::{Environment, Installation, conda};
-use crate::source::{Source, paths};
+use crate::python::{Environment, PythonInstall, conda};
+use crate::source::paths;
 
-pub fn find<'a>(
-    root: &Inspector,
-    files: impl Iterator<Item = &'a Path>,
-) -> Result<BTreeMap<PathBuf, PackageId>> {
+pub fn find(root: &Inspector, files: &[&Path]) -> Result<BTreeMap<PathBuf, PackageId>> {
     let source = &root.system.source;
-    let (mut owners, files) = (BTreeMap::new(), files.collect_vec());
-    let around = |is_it: &dyn Fn(&Path) -> bool| {
-        files.iter().filter_map(|file| file.ancestors().find(|it| is_it(it))).unique().collect_vec()
+    let mut owners = BTreeMap::new();
+    let nearest_ancestors = |predicate: &dyn Fn(&&Path) -> bool| {
+        files.iter().filter_map(|file| file.ancestors().find(predicate)).unique().collect_vec()
     };
-    for prefix in around(&|folder| source.exists(folder.join("conda-meta"))) {
+    for prefix in nearest_ancestors(&|folder| source.exists(folder.join("conda-meta"))) {
         for package in conda::read(root, prefix) {
             let id = PackageId { name: package.name, version: Some(package.version) };
             owners.extend(package.files.into_iter().map(|file| (file, id.clone())));
         }
     }
-    for site in
-        around(&|folder| folder.ends_with("site-packages") || folder.ends_with("dist-packages"))
-    {
-        let environment = Environment::list(root, Installation::bare(site.to_owned()))?;
-        owners.extend(
-            files
-                .iter()
-                .filter_map(|file| Some((file.to_path_buf(), environment.owner_at(file)?.id()))),
-        );
+    let is_site = |path: &&Path| path.ends_with("site-packages") || path.ends_with("dist-packages");
+    for site in nearest_ancestors(&is_site) {
+        let environment = Environment::list(root, PythonInstall::from_bare_site(site.to_owned()))?;
+        let owner = |file: &&Path| Some((file.to_path_buf(), environment.owner_at(file)?.id()));
+        owners.extend(files.iter().filter_map(owner));
     }
-    let rest = files.iter().copied().filter(|file| !owners.contains_key(*file)).collect_vec();
-    owners.extend(of_dpkg(source, &rest));
+    let unowned = files.iter().filter(|file| !owners.contains_key(**file)).collect_vec();
+    if unowned.is_empty() {
+        return Ok(owners);
+    }
+    for list in source.glob("/var/lib/dpkg/info", "*.list") {
+        let text = source.read_text(&list).unwrap_or_default();
+        let file_name = paths::file_name(&list);
+        let name = file_name.trim_end_matches(".list").split(':').next().unwrap_or_default();
+        let id = PackageId { name: name.to_owned(), version: None };
+        let listed = unowned.iter().filter(|file| text.contains(&format!("{}\n", file.display())));
+        owners.extend(listed.map(|file| (file.to_path_buf(), id.clone())));
+    }
     Ok(owners)
-}
-
-fn of_dpkg(source: &Source, files: &[&Path]) -> Vec<(PathBuf, PackageId)> {
-    let lists =
-        if files.is_empty() { Vec::new() } else { source.glob("/var/lib/dpkg/info", "*.list") };
-    let of_list = |list: &PathBuf| {
-        let text = source.read_text(list).unwrap_or_default();
-        let name = paths::file_name(list)
-            .trim_end_matches(".list")
-            .split(':')
-            .next()
-            .unwrap_or_default()
-            .to_owned();
-        let owned = files.iter().filter(|file| text.contains(&format!("{}\n", file.display())));
-        owned
-            .map(|file| (file.to_path_buf(), PackageId { name: name.clone(), version: None }))
-            .collect_vec()
-    };
-    lists.iter().flat_map(of_list).collect()
 }

@@ -1,4 +1,4 @@
-//! The messages that `explain` knows, in `matrix/errors/`.
+//! Serde types for the known error messages in `matrix/errors/`, which `explain` recognises.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,18 +6,18 @@ use serde::{Deserialize, Serialize};
 #[serde(deny_unknown_fields)]
 pub struct KnownError {
     pub title: String,
-    /// Any one may match. White space does not count, and `*` stands for up to 300 other characters.
+    /// Alternative patterns. Whitespace is ignored, and `*` matches up to 300 other characters.
     pub patterns: Vec<String>,
-    /// A real message, which a test holds against the patterns.
+    /// A real message, which a test matches against the patterns.
     #[allow(dead_code, reason = "only that test reads it")]
     pub example: String,
-    /// `owner/repository#issue`, or `owner/repository:file`.
+    /// The origin of the message, as `owner/repository#issue` or `owner/repository:file`.
     pub source: String,
-    pub role: Role,
+    pub role: ErrorRole,
     pub means: String,
-    /// The command that tells its causes apart.
+    /// The command that shows which cause applies.
     pub tell: Option<String>,
-    /// The likeliest first.
+    /// The possible causes, most likely first.
     #[serde(default)]
     pub causes: Vec<KnownCause>,
 }
@@ -27,18 +27,18 @@ pub struct KnownError {
 pub struct KnownCause {
     pub what: String,
     pub fix: String,
-    /// The codes of the findings that would confirm it.
+    /// The codes of the findings that confirm this cause.
     #[serde(default)]
     pub findings: Vec<String>,
 }
 
-/// What a line of a log is to the failure, the most telling first.
+/// How a log message relates to the failure, ordered from most to least informative.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Role {
+pub enum ErrorRole {
     #[default]
     Cause,
-    /// It follows from something else.
+    /// A consequence of another error.
     Symptom,
     Harmless,
 }

@@ -1,4 +1,4 @@
-//! Drivers, toolkits, GPUs and result codes.
+//! Serde types for the tables of CUDA toolkits, GPUs, and CUDA and NVML result codes.
 
 use serde::Deserialize;
 
@@ -8,7 +8,7 @@ use crate::version::Version;
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Toolkits {
-    /// Oldest first.
+    /// The toolkits, oldest first.
     pub toolkits: Vec<Toolkit>,
     pub majors: Vec<CudaMajor>,
 }
@@ -17,8 +17,9 @@ pub struct Toolkits {
 #[serde(deny_unknown_fields)]
 pub struct Toolkit {
     pub cuda: Version,
-    /// The driver that it was released with, or only its branch.
+    /// The driver version released with this toolkit. Some rows give only the branch.
     pub driver: Version,
+    /// The toolkit's PTX ISA version.
     pub ptx: Option<Version>,
 }
 
@@ -26,7 +27,7 @@ pub struct Toolkit {
 #[serde(deny_unknown_fields)]
 pub struct CudaMajor {
     pub major: u32,
-    /// The oldest driver that runs any toolkit of this major.
+    /// The minimum driver version for any toolkit of this major version.
     pub least_driver: Version,
 }
 
@@ -34,20 +35,21 @@ pub struct CudaMajor {
 #[serde(deny_unknown_fields)]
 pub struct Gpus {
     pub generations: Vec<Generation>,
-    /// Names that no generated list has. Each must be given in full.
+    /// Hand-maintained models that `gpu-models.toml` lacks. Their names must match in full.
     pub models: Vec<GpuModel>,
 }
 
-/// The generated table. It is large, so it is kept apart and parsed only to look up a model.
+/// The generated `gpu-models.toml`. It is large, so it is parsed only to look up a model.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct GpuModels {
-    /// Named as the driver names them, less `NVIDIA`.
+    /// Products under the names that the driver reports, without the `NVIDIA` prefix.
     pub products: Vec<GpuModel>,
-    /// Cards that only pci.ids lists, under its names.
+    /// GPUs that only the `pci.ids` database lists, under the names used there.
     pub others: Vec<GpuModel>,
 }
 
+/// The CUDA releases and the last driver branch that support a compute capability.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Generation {
@@ -62,6 +64,7 @@ pub struct Generation {
 pub struct GpuModel {
     pub name: String,
     pub capability: Capability,
+    /// The PCI device IDs.
     #[serde(default)]
     pub pci: Vec<u16>,
     /// Whether a Fermi card, which is too old for these tables, was sold under the same name.
@@ -81,15 +84,15 @@ pub struct ResultCodes {
 pub struct ResultCode {
     pub code: i32,
     pub name: String,
-    /// The text that NVIDIA's libraries print for it.
+    /// The error string that NVIDIA's libraries return for this code.
     pub message: String,
-    /// Whether other programs print those words too.
+    /// Whether `message` is so generic that programs unrelated to CUDA also print it.
     #[serde(default)]
     pub is_common: bool,
-    /// Its name in the runtime's API, where `name` is the driver's.
+    /// The name in the CUDA Runtime API. `name` is the name in the Driver API.
     pub runtime_name: Option<String>,
     pub meaning: String,
-    /// The codes of the findings that would explain it.
+    /// The codes of the findings that can cause this error.
     #[serde(default)]
     pub findings: Vec<String>,
 }

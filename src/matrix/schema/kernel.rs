@@ -1,4 +1,4 @@
-//! Messages in the kernel's log.
+//! Serde types for the known NVIDIA-related messages in the kernel log.
 
 use std::collections::BTreeMap;
 
@@ -8,9 +8,9 @@ use serde::Deserialize;
 #[serde(deny_unknown_fields)]
 pub struct KernelMessages {
     pub messages: Vec<KernelMessage>,
-    /// The kernel's own, which do not say which module they are about.
+    /// The kernel's module-signing errors, which do not name the affected module.
     pub signatures: Vec<KernelMessage>,
-    /// By number.
+    /// The known Xid errors, keyed by number.
     pub xids: BTreeMap<String, KnownXid>,
 }
 
@@ -29,7 +29,7 @@ pub struct KnownXid {
     pub recovery: Recovery,
 }
 
-/// What it takes to go on after an Xid error, the least first.
+/// The action needed to recover from an Xid error, ordered from least to most disruptive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Recovery {

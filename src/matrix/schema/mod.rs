@@ -1,4 +1,4 @@
-//! The shape of each file in `matrix/`. `build.rs` compiles this too, to validate them.
+//! Serde types for the files in `matrix/`. `build.rs` also compiles this module, to validate them.
 
 mod errors;
 mod hardware;
@@ -19,7 +19,7 @@ pub struct About {
     pub date: String,
 }
 
-/// A finding code's page, which `explain`, SARIF and the docs all show.
+/// The documentation of a finding code, which `explain`, SARIF and the docs all show.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Page<Text> {
@@ -29,7 +29,7 @@ pub struct Page<Text> {
     pub fix: Text,
 }
 
-/// The layers of the stack from the bottom up, which is the order of causes.
+/// The layers of the stack from the bottom up, so that causes sort before their consequences.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Layer {

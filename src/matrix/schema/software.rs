@@ -1,4 +1,4 @@
-//! Libraries, and what is known of particular packages.
+//! Serde types for the tables of libraries and of rules for particular packages.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ pub struct Libraries {
 pub struct DriverLibraries {
     pub stems: Vec<String>,
     pub symbol_prefixes: Vec<String>,
-    /// The stems that each of the container toolkit's capabilities brings.
+    /// The library stems that each NVIDIA Container Toolkit capability mounts.
     pub capabilities: BTreeMap<String, Vec<String>>,
 }
 
@@ -30,26 +30,27 @@ pub struct CudaLibrary {
     pub title: String,
     pub stems: Vec<String>,
     pub symbol_prefixes: Vec<String>,
-    /// Without the `-cu12` that some releases add.
+    /// The wheel's name, without a suffix such as `-cu12`.
     pub wheel: String,
+    /// Whether the wheel's name still has that suffix in CUDA 13 and later.
     #[serde(default)]
     pub keeps_suffix: bool,
-    /// The CUDA major for each version in a SONAME, where that tells.
+    /// The CUDA major version for each SONAME version that identifies one.
     #[serde(default)]
     pub cuda_by_soname: BTreeMap<String, u32>,
-    /// The version in its SONAME under each CUDA major.
+    /// The SONAME version for each CUDA major version.
     #[serde(default)]
     pub sonames: BTreeMap<u32, String>,
-    /// Whether computing on one GPU uses it, so that a package which declares or names it opens it.
+    /// Whether single-GPU work uses it, so a package that requires or names it will `dlopen` it.
     #[serde(default)]
     pub core: bool,
-    /// Whether its libraries work only with each other's exact version.
+    /// Whether these libraries work together only if their versions are identical.
     #[serde(default)]
     pub must_match: bool,
-    /// Whether every model uses it, so that it must have code for the GPU.
+    /// Whether every model uses this library, which must therefore have code for the GPU.
     #[serde(default)]
     pub essential: bool,
-    /// What a library opens by name. `{release}` stands for its major and minor version.
+    /// What each library loads with `dlopen`. `{release}` stands for its major and minor version.
     #[serde(default)]
     pub opens: BTreeMap<String, Vec<String>>,
 }
@@ -57,7 +58,7 @@ pub struct CudaLibrary {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SystemLibrary {
-    /// A pattern.
+    /// A glob pattern for the file name.
     pub name: String,
     pub debian: String,
     pub fedora: String,
@@ -68,23 +69,23 @@ pub struct SystemLibrary {
 #[serde(deny_unknown_fields)]
 pub struct Packages {
     pub files: Vec<FileRule>,
-    pub opens: Vec<RuntimeOpens>,
+    pub opens: Vec<DlopenRule>,
     pub companions: Vec<Companions>,
-    pub preferred: Vec<Preferred>,
+    pub preferred: Vec<PreferredPackage>,
     pub exact_builds: Vec<ExactBuild>,
-    pub compilers: Vec<Compiler>,
+    pub compilers: Vec<CompilerRule>,
     pub compile_caches: Vec<CompileCache>,
     pub torch_companions: Vec<TorchCompanion>,
     pub torch_layouts: Vec<LayoutChange>,
-    /// The CUDA versions for which PyTorch's own index has each series of torch.
+    /// The CUDA versions that PyTorch's own index offers for each minor version of torch.
     pub torch_builds: BTreeMap<Version, Vec<Version>>,
 }
 
-/// Overrides the general rules on how much some files matter.
+/// Overrides the general rules that decide whether a file is required.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct FileRule {
-    /// Matched against the path under `site-packages`.
+    /// A glob pattern for the path under `site-packages`.
     pub pattern: String,
     pub need: Need,
     pub reason: String,
@@ -93,38 +94,38 @@ pub struct FileRule {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Need {
-    /// Nothing is lost that the user asked for.
+    /// No feature that the user asked for depends on the file.
     Optional,
-    /// The package imports without it, but some of it does not work.
+    /// The package imports without the file, but some features do not work.
     Feature,
     Required,
 }
 
-/// Libraries that a package opens by name, which no `DT_NEEDED` shows.
+/// Libraries that a package loads with `dlopen`, and that are therefore not in `DT_NEEDED`.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct RuntimeOpens {
-    /// A pattern for the package's name.
+pub struct DlopenRule {
+    /// A glob pattern for the package's name.
     pub package: String,
     /// The versions of the package to which this applies.
     #[serde(default)]
     pub versions: String,
-    /// The file whose search path is used, unless Python code makes the call.
+    /// The file whose search path is used, or `None` if Python code makes the call.
     pub caller: Option<String>,
     pub libraries: Vec<String>,
-    /// Whether the import itself needs one of the libraries, whichever.
+    /// Whether importing the package needs at least one of the libraries.
     #[serde(default)]
     pub one_at_import: bool,
-    /// Whether the package also looks in NVIDIA's wheels by itself.
+    /// Whether the package itself also searches NVIDIA's wheels.
     #[serde(default)]
     pub searches_wheels: bool,
-    /// Whether people install it for the CPU too, so that having none of the libraries is no fault.
+    /// Whether the package is also used without a GPU, so that all the libraries may be missing.
     #[serde(default)]
     pub also_for_cpu: bool,
     pub reason: String,
 }
 
-/// Packages that must have their leader's version.
+/// Packages that must have the same version as their leader.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Companions {
@@ -133,7 +134,7 @@ pub struct Companions {
     pub reason: String,
 }
 
-/// Releases of a package that need a build for the very CUDA version of torch, minor included.
+/// Releases of a package that must be built for torch's exact CUDA major and minor version.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ExactBuild {
@@ -142,62 +143,62 @@ pub struct ExactBuild {
     pub reason: String,
 }
 
-/// Which of two packages with the same files is the one that the user means.
+/// Prefers one of two packages that install the same files.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Preferred {
+pub struct PreferredPackage {
     pub package: String,
     pub over: String,
     pub reason: String,
 }
 
-/// A package that compiles GPU code as it runs.
+/// A package that compiles GPU code at run time.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Compiler {
+pub struct CompilerRule {
     pub package: String,
     /// The versions of the package to which this applies.
     #[serde(default)]
     pub versions: String,
     pub tool: CompilerTool,
-    /// A package of ready-built kernels that makes the tool unnecessary.
+    /// A package of prebuilt kernels that makes the tool unnecessary.
     pub unless: Option<String>,
     #[serde(default)]
-    pub missed: Missed,
+    pub missed: RequiredWhen,
     pub reason: String,
 }
 
-/// When the lack of a compiler is a fault.
+/// When a missing compiler is a fault.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Missed {
+pub enum RequiredWhen {
     #[default]
     Always,
-    /// The package is installed for the CPU too.
+    /// Only with a GPU, because the package is also used on the CPU.
     WithGpu,
-    /// Most programs never compile, so only one that is there and unfit is.
+    /// Most programs never compile, so only a compiler that is present but unsuitable is a fault.
     Never,
 }
 
-/// Where a package keeps what it has compiled, and loads it from.
+/// The folder in which a package caches the code that it has compiled.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CompileCache {
     pub package: String,
     #[serde(default)]
     pub versions: String,
-    /// The first whose variable is set counts. The first of all is the one that a fix sets.
+    /// Candidate paths. The first whose variable is set is used, and a fix sets the first of all.
     pub places: Vec<String>,
-    /// Its shared objects, and when one is loaded without being built again.
-    pub entries: Option<(String, Reuse)>,
+    /// A glob pattern for the cached shared objects, and when one is loaded without a rebuild.
+    pub entries: Option<(String, ReuseRule)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Reuse {
-    /// If its `build.ninja` names this file's package, and the file is no newer than it is.
+pub enum ReuseRule {
+    /// Reused if its `build.ninja` names this file's package, and this file is not newer.
     ByNinja(String),
-    /// If its folder is named for the SHA-256 of this file.
+    /// Reused if its folder is named after the SHA-256 of this file.
     ByHash(String),
 }
 
@@ -216,23 +217,23 @@ pub enum CompilerTool {
     Toolkit,
 }
 
-/// A package that is released with each torch, under a number that follows torch's.
+/// A package that is released with each torch, with a version number derived from torch's.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TorchCompanion {
     pub package: String,
     pub major: u64,
     pub minor_offset: u64,
-    /// The last torch 2.N for which it had a release of its own.
+    /// The N of the last torch 2.N that had a matching release of the package.
     pub last_torch_minor: Option<u64>,
 }
 
-/// A type whose layout changed in a release of torch, while the functions that take it kept their names.
+/// A type whose layout changed in a release of torch, while the symbols that use it did not.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LayoutChange {
     pub torch: Version,
-    /// The start of a function's symbol.
+    /// The symbol prefix of a function that takes the type.
     pub taken_by: String,
     /// For each package that is known to crash, the versions that were built for an earlier torch.
     pub built_before: BTreeMap<String, String>,

@@ -1,15 +1,15 @@
-//! C++ symbol names, as a person reads them and in the parts that can be compared.
+//! Demangles C++ symbols, and splits them into parts that can be compared.
 
 use std::ops::Range;
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
-/// Longer names are left mangled: substitutions let their text grow exponentially.
-const MANGLED_LIMIT: usize = 4096;
-const DEMANGLED_LIMIT: usize = 64 << 10;
+/// Longer names stay mangled, because substitutions can expand exponentially.
+const MAX_MANGLED_LEN: usize = 4096;
+const MAX_DEMANGLED_LEN: usize = 64 << 10;
 
-/// Long spellings of the standard library's, each with the short one that people write.
-const SHORT_FORMS: [(&str, &str); 4] = [
+/// Verbose names of standard library types, and their usual abbreviations.
+const ABBREVIATIONS: [(&str, &str); 4] = [
     (
         "std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char> >",
         "std::__cxx11::string",
@@ -19,59 +19,59 @@ const SHORT_FORMS: [(&str, &str); 4] = [
     ("string >", "string>"),
 ];
 
-/// The readable form of a symbol. A C name, or one that cannot be demangled, comes back as it is.
-pub fn readable(symbol: &str) -> String {
+/// Demangles a symbol. A C name, or a name that cannot be demangled, is returned unchanged.
+pub fn demangle_or_raw(symbol: &str) -> String {
     demangle(symbol, DemangleOptions::new()).unwrap_or_else(|| symbol.to_owned())
 }
 
 fn demangle(symbol: &str, options: DemangleOptions) -> Option<String> {
-    if !symbol.starts_with("_Z") || symbol.len() > MANGLED_LIMIT {
+    if !symbol.starts_with("_Z") || symbol.len() > MAX_MANGLED_LEN {
         return None;
     }
-    let mut text = Bounded(String::new());
+    let mut text = BoundedString(String::new());
     Symbol::new(symbol).ok()?.structured_demangle(&mut text, &options).ok()?;
-    Some(SHORT_FORMS.iter().fold(text.0, |text, (long, short)| text.replace(long, short)))
+    Some(ABBREVIATIONS.iter().fold(text.0, |text, (long, short)| text.replace(long, short)))
 }
 
-struct Bounded(String);
+struct BoundedString(String);
 
-impl std::fmt::Write for Bounded {
+impl std::fmt::Write for BoundedString {
     fn write_str(&mut self, piece: &str) -> std::fmt::Result {
         self.0.push_str(piece);
-        if self.0.len() > DEMANGLED_LIMIT { Err(std::fmt::Error) } else { Ok(()) }
+        if self.0.len() > MAX_DEMANGLED_LEN { Err(std::fmt::Error) } else { Ok(()) }
     }
 }
 
-/// The namespaces and name with which a mangled symbol starts, still mangled: `3c104cuda3foo`.
-/// Overloads share it, and it costs a thousandth of demangling. Empty for a C name.
+/// Returns the leading namespaces and name of a symbol, still mangled: `3c104cuda3foo`. Overloads
+/// share a stem, which is a thousand times cheaper than demangling. A C name has an empty stem.
 pub fn stem(symbol: &[u8]) -> &[u8] {
     let Some(rest) = symbol.strip_prefix(b"_Z") else { return &[] };
-    // Qualifiers and the marks of vtables, type information and thunks come before the name.
-    let is_mark = |byte: &u8| b"NKVROTISHWGZ".contains(byte);
-    let mut rest = &rest[rest.iter().take_while(|byte| is_mark(byte)).count()..];
+    // Skip the qualifiers, and the codes for vtables, type information and thunks.
+    let is_prefix = |byte: &u8| b"NKVROTISHWGZ".contains(byte);
+    let mut rest = &rest[rest.iter().take_while(|byte| is_prefix(byte)).count()..];
     if let Some(thunk) = rest.strip_prefix(b"hn").or(rest.strip_prefix(b"v0_n")) {
         rest = &thunk[thunk.iter().position(|&byte| byte == b'_').map_or(0, |end| end + 1)..];
-        rest = &rest[rest.iter().take_while(|byte| is_mark(byte)).count()..];
+        rest = &rest[rest.iter().take_while(|byte| is_prefix(byte)).count()..];
     }
-    let nested = symbol[..symbol.len() - rest.len()].contains(&b'N');
+    let is_nested = symbol[..symbol.len() - rest.len()].contains(&b'N');
     let mut end = 0;
     while let Some(len) = identifier_len(&rest[end..]) {
         end += len;
-        if !nested {
+        if !is_nested {
             break;
         }
     }
     &rest[..end]
 }
 
-/// The outermost namespace of a C++ symbol, or its bare name if it has none.
+/// Returns the outermost namespace of a C++ symbol, or its name if it is in no namespace.
 pub fn root_name(symbol: &[u8]) -> &[u8] {
     let stem = stem(symbol);
     let first = &stem[..identifier_len(stem).unwrap_or(0)];
     &first[first.iter().take_while(|byte| byte.is_ascii_digit()).count()..]
 }
 
-/// The length of the `<length><name>` with which `mangled` starts.
+/// Returns the length of the `<length><name>` at the start of `mangled`.
 fn identifier_len(mangled: &[u8]) -> Option<usize> {
     let digits = mangled.iter().take(4).take_while(|byte| byte.is_ascii_digit()).count();
     let len = mangled[..digits].iter().fold(0, |len, digit| len * 10 + usize::from(digit - b'0'));
@@ -82,12 +82,12 @@ fn identifier_len(mangled: &[u8]) -> Option<usize> {
 #[derive(Debug)]
 pub struct Signature {
     pub text: String,
-    /// Qualified, with no template arguments and no ABI tag.
+    /// The qualified name, without template arguments or an ABI tag.
     pub name: String,
-    /// The return type, if it is mangled, and the name as written.
+    /// The text before the parameters: the return type, if it is mangled, and the full name.
     pub head: Range<usize>,
     pub parameters: Vec<Range<usize>>,
-    /// What follows the parameters: `const`, `&` or `&&`.
+    /// The text after the parameters: `const`, `&` or `&&`.
     pub qualifiers: Range<usize>,
 }
 
@@ -97,7 +97,7 @@ impl Signature {
         let name = demangle(symbol, DemangleOptions::new().no_params().no_return_type())?;
         let name = without_template_arguments(&name.replace("[abi:cxx11]", ""));
         let end = text.len();
-        let Some((open, commas, close)) = parameter_list(&text) else {
+        let Some((open, commas, close)) = find_parameter_list(&text) else {
             let (head, qualifiers) = (0..end, end..end);
             return Some(Self { text, name, head, parameters: Vec::new(), qualifiers });
         };
@@ -112,11 +112,11 @@ impl Signature {
     }
 }
 
-/// The positions of the last pair of parentheses and of the commas directly inside it.
-fn parameter_list(text: &str) -> Option<(usize, Vec<usize>, usize)> {
+/// Returns the positions of the parameter list's `(`, its top-level commas, and its `)`.
+fn find_parameter_list(text: &str) -> Option<(usize, Vec<usize>, usize)> {
     let close = text.rfind(')')?;
-    if !text[close + 1..].split_whitespace().all(|w| matches!(w, "const" | "volatile" | "&" | "&&"))
-    {
+    let is_qualifier = |word| matches!(word, "const" | "volatile" | "&" | "&&");
+    if !text[close + 1..].split_whitespace().all(is_qualifier) {
         return None;
     }
     let (mut depth, mut commas) = (0, Vec::new());
@@ -136,7 +136,7 @@ fn parameter_list(text: &str) -> Option<(usize, Vec<usize>, usize)> {
 }
 
 fn without_template_arguments(name: &str) -> String {
-    // The brackets in `operator<<` open nothing.
+    // The brackets in `operator<<` do not start template arguments.
     let (scope, operator) = name.split_at(name.find("operator").unwrap_or(name.len()));
     let mut depth = 0;
     let outside = scope.chars().filter(|&c| {
@@ -151,13 +151,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn c_names_stay_as_they_are() {
-        assert_eq!(readable("f"), "f");
-        assert_eq!(readable("_Znot mangled"), "_Znot mangled");
+    fn leaves_c_names_unchanged() {
+        assert_eq!(demangle_or_raw("f"), "f");
+        assert_eq!(demangle_or_raw("_Znot mangled"), "_Znot mangled");
     }
 
     #[test]
-    fn the_stem_is_the_leading_names() {
+    fn extracts_stem_and_root_name() {
         let rows = [
             ("_ZN3c104cuda3fooEiPKc", "3c104cuda3foo", "c10"),
             ("_ZNK2at6Tensor4sizeEl", "2at6Tensor4size", "at"),
@@ -175,7 +175,7 @@ mod tests {
     }
 
     #[test]
-    fn commas_inside_a_type_do_not_split_it() {
+    fn ignores_commas_inside_parameter_types() {
         let signature = Signature::parse("_ZNK1A1fESt4pairIiiEPFviiE").unwrap();
         let parameters: Vec<_> = signature.parameters.iter().map(|it| signature.part(it)).collect();
         assert_eq!(parameters, ["std::pair<int, int>", "void (*)(int, int)"]);

@@ -1,4 +1,4 @@
-//! The program headers and the dynamic section, and reading by the addresses that they hold.
+//! Parses the program headers and the dynamic section, and reads tables by virtual address.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -10,20 +10,20 @@ use goblin::elf::{Header, ProgramHeader, header};
 use scroll::Pread;
 
 use super::reading::{CONTEXT, read_header, string_at, table};
-use super::{Damage, ElfError};
+use super::{ElfError, MalformedPart};
 use crate::source::Blob;
 
-/// Room for 65,536 entries, where real files have a few dozen.
-const DYNAMIC_SECTION_LIMIT: u64 = 1 << 20;
+/// Enough for 65,536 entries. Real files have a few dozen.
+const MAX_DYNAMIC_SECTION_LEN: u64 = 1 << 20;
 
-pub(super) struct Image<'a> {
+pub(super) struct ElfFile<'a> {
     blob: &'a Blob,
     pub header: Header,
     segments: Vec<ProgramHeader>,
     entries: Vec<Dyn>,
 }
 
-impl<'a> Image<'a> {
+impl<'a> ElfFile<'a> {
     pub fn read(blob: &'a Blob) -> Result<Self, ElfError> {
         let header = read_header(blob)?;
         if !matches!(header.e_type, header::ET_DYN | header::ET_EXEC) {
@@ -32,21 +32,22 @@ impl<'a> Image<'a> {
         let count = usize::from(header.e_phnum);
         let table = blob.read(header.e_phoff, (count * ProgramHeader::size(CONTEXT)) as u64)?;
         let segments = ProgramHeader::parse(&table, 0, count, CONTEXT)
-            .map_err(|_| ElfError::Malformed(Damage::ProgramHeaders))?;
-        let mut image = Self { blob, header, segments, entries: Vec::new() };
-        if image.loads().any(|load| load.p_offset.saturating_add(load.p_filesz) > blob.len()) {
-            return Err(ElfError::CutShort);
+            .map_err(|_| ElfError::Malformed(MalformedPart::ProgramHeaders))?;
+        let mut file = Self { blob, header, segments, entries: Vec::new() };
+        if file.load_segments().any(|load| load.p_offset.saturating_add(load.p_filesz) > blob.len())
+        {
+            return Err(ElfError::Truncated);
         }
 
-        let dynamic = image.segment(PT_DYNAMIC).filter(|dynamic| dynamic.p_filesz > 0);
+        let dynamic = file.segment(PT_DYNAMIC).filter(|dynamic| dynamic.p_filesz > 0);
         let dynamic = dynamic.ok_or(ElfError::NotDynamic)?;
-        let bytes = image.bytes(dynamic.p_vaddr, dynamic.p_filesz.min(DYNAMIC_SECTION_LIMIT))?;
-        image.entries = bytes
+        let bytes = file.bytes(dynamic.p_vaddr, dynamic.p_filesz.min(MAX_DYNAMIC_SECTION_LEN))?;
+        file.entries = bytes
             .chunks_exact(Dyn::size(CONTEXT.container))
             .map_while(|entry| entry.pread_with::<Dyn>(0, CONTEXT).ok())
             .take_while(|entry| entry.d_tag != DT_NULL)
             .collect();
-        Ok(image)
+        Ok(file)
     }
 
     pub fn segment(&self, kind: u32) -> Option<&ProgramHeader> {
@@ -72,23 +73,25 @@ impl<'a> Image<'a> {
     }
 
     pub fn table(&self, address: u64, len: u64) -> Result<Blob, ElfError> {
-        table(self.blob, self.offset_of(address)?, len)
+        table(self.blob, self.file_offset(address)?, len)
     }
 
-    /// For a table whose length is known only by walking it.
+    /// Reads at most `len` bytes, for a table whose length the file does not record.
     pub fn bytes_up_to(&self, address: u64, len: u64) -> Result<Vec<u8>, ElfError> {
-        Ok(self.blob.read_up_to(self.offset_of(address)?, len)?)
+        Ok(self.blob.read_up_to(self.file_offset(address)?, len)?)
     }
 
-    fn offset_of(&self, address: u64) -> Result<u64, ElfError> {
-        let within = |load: &ProgramHeader| {
+    fn file_offset(&self, address: u64) -> Result<u64, ElfError> {
+        let offset_in_segment = |load: &ProgramHeader| {
             let distance = address.checked_sub(load.p_vaddr)?;
             (distance < load.p_filesz).then(|| load.p_offset + distance)
         };
-        self.loads().find_map(within).ok_or(ElfError::Malformed(Damage::TableOutsideSegments))
+        self.load_segments()
+            .find_map(offset_in_segment)
+            .ok_or(ElfError::Malformed(MalformedPart::TableOutsideSegments))
     }
 
-    fn loads(&self) -> impl Iterator<Item = &ProgramHeader> {
+    fn load_segments(&self) -> impl Iterator<Item = &ProgramHeader> {
         self.segments.iter().filter(|segment| segment.p_type == PT_LOAD)
     }
 }

@@ -1,10 +1,10 @@
-//! Why a file gave no ELF tables.
+//! Errors from reading an ELF file.
 
 use std::io;
 
 use serde::{Deserialize, Serialize};
 
-/// What is wrong with a file or, for `Unreadable`, with the attempt to read it.
+/// A defect in a file or, for `Unreadable`, an I/O error.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum ElfError {
     #[error("the file is empty")]
@@ -12,27 +12,27 @@ pub enum ElfError {
     #[error("not an ELF file")]
     NotElf,
     #[error("a 32-bit or big-endian ELF file")]
-    ForeignClass,
+    UnsupportedClass,
     #[error("not a shared library")]
     NotDynamic,
     #[error("the file is cut short")]
-    CutShort,
+    Truncated,
     #[error("a damaged ELF file: {0}")]
-    Malformed(#[from] Damage),
-    /// No fact of the file, and so never recorded as one.
+    Malformed(#[from] MalformedPart),
+    /// An I/O error. It says nothing about the file's contents, so a summary never stores it.
     #[error("{1}")]
     #[serde(skip)]
     Unreadable(io::ErrorKind, String),
 }
 
-/// The part of an ELF file that makes no sense.
+/// The part of an ELF file that is malformed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
-pub enum Damage {
+pub enum MalformedPart {
     #[error("bad header")]
     Header,
     #[error("bad program headers")]
     ProgramHeaders,
-    #[error("a table lies in no segment")]
+    #[error("a table is outside every loadable segment")]
     TableOutsideSegments,
     #[error("a table is larger than the limit of 1 GiB")]
     TableTooLarge,
@@ -42,7 +42,7 @@ pub enum Damage {
     HashTable,
     #[error("bad symbol version table")]
     VersionTable,
-    #[error("the names that it needs pass the limit of 64 MiB")]
+    #[error("the imported names exceed the limit of 64 MiB")]
     NamesTooLong,
     #[error("bad fatbin header")]
     FatbinHeader,
@@ -51,7 +51,7 @@ pub enum Damage {
 impl From<io::Error> for ElfError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
-            io::ErrorKind::UnexpectedEof => Self::CutShort,
+            io::ErrorKind::UnexpectedEof => Self::Truncated,
             kind => Self::Unreadable(kind, error.to_string()),
         }
     }

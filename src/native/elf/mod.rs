@@ -1,5 +1,5 @@
-//! What the dynamic loader would read from an ELF file, as an owned summary. Like the loader, it
-//! goes by program headers; section headers serve only to find GPU code and data.
+//! Parses the parts of an ELF file that the dynamic loader reads. Like the loader, this relies on
+//! program headers. Section headers are used only to find GPU code and data.
 
 pub mod demangle;
 pub mod driver_note;
@@ -17,9 +17,9 @@ mod strings;
 mod symbols;
 mod versions;
 
-pub use self::error::{Damage, ElfError};
+pub use self::error::{ElfError, MalformedPart};
 pub use self::hash::SymbolKey;
-pub use self::head::Head;
-pub use self::object::{Machine, Object};
+pub use self::head::ElfHead;
+pub use self::object::{CpuArch, Object};
 pub use self::relocations::relocated_symbols;
 pub use self::symbols::{Import, Symbols};

@@ -1,4 +1,4 @@
-//! For a symbol that nothing exports, the export that it most likely became, and what changed.
+//! Finds the export that a missing symbol most likely became, and describes what changed.
 
 use std::fmt;
 use std::ops::Range;
@@ -11,23 +11,23 @@ use similar::{Algorithm, DiffTag};
 use super::Symbols;
 use super::demangle::{self, Signature};
 
-/// Exports compared with one symbol. Only a heavily instantiated template has more.
-const CANDIDATE_LIMIT: usize = 256;
+/// The most exports to compare with one symbol. Only a heavily instantiated template has more.
+const MAX_CANDIDATES: usize = 256;
 
-/// An export with the name of a missing symbol, and another signature.
+/// An export with the same name as a missing symbol, but a different signature.
 #[derive(Debug, Clone)]
 pub struct NearMiss {
     pub found: String,
-    pub changes: Vec<Change>,
-    /// What differs, as ranges of the demangled wanted and found names.
-    pub wanted_marks: Vec<Range<usize>>,
-    pub found_marks: Vec<Range<usize>>,
+    pub changes: Vec<SignatureChange>,
+    /// The ranges that differ in the demangled missing symbol, and below in the demangled export.
+    pub wanted_ranges: Vec<Range<usize>>,
+    pub found_ranges: Vec<Range<usize>>,
 }
 
-/// Positions count from 1.
+/// One difference between two C++ signatures. Parameter positions count from 1.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
-pub enum Change {
+pub enum SignatureChange {
     ParameterChanged { position: usize, from: String, to: String },
     ParameterAdded { position: usize, r#type: String },
     ParameterRemoved { position: usize, r#type: String },
@@ -38,11 +38,11 @@ pub enum Change {
     TemplateArguments,
 }
 
-/// What some libraries export under the same names as some symbols, whatever the parameters.
+/// Exports that have the same name as a missing symbol, whatever their parameters, keyed by stem.
 #[derive(Debug)]
-pub struct Namesakes(FxHashMap<Vec<u8>, Vec<String>>);
+pub struct Overloads(FxHashMap<Vec<u8>, Vec<String>>);
 
-impl Namesakes {
+impl Overloads {
     pub fn find<'a>(symbols: impl Iterator<Item = &'a str>, libraries: &[&Symbols]) -> Self {
         let stems = symbols.map(|symbol| demangle::stem(symbol.as_bytes()));
         let stems: FxHashSet<_> = stems.filter(|stem| !stem.is_empty()).collect();
@@ -56,43 +56,42 @@ impl Namesakes {
         Self(by_stem)
     }
 
-    pub fn of(&self, symbol: &str) -> impl Iterator<Item = &str> {
+    pub fn get(&self, symbol: &str) -> impl Iterator<Item = &str> {
         self.0.get(demangle::stem(symbol.as_bytes())).into_iter().flatten().map(String::as_str)
     }
 }
 
+/// Returns the candidate that has the same name as `symbol` and the most similar signature.
 pub fn closest<'a>(symbol: &str, candidates: impl Iterator<Item = &'a str>) -> Option<NearMiss> {
     let wanted = Signature::parse(symbol)?;
     let shared_prefix =
         |other: &str| symbol.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count();
     let mut candidates: Vec<_> = candidates.collect();
     candidates.sort_by_key(|candidate| (std::cmp::Reverse(shared_prefix(candidate)), *candidate));
-    candidates
-        .into_iter()
-        .take(CANDIDATE_LIMIT)
-        .filter_map(|candidate| {
-            let found = Signature::parse(candidate).filter(|found| found.name == wanted.name)?;
-            Some(compare(&wanted, &found, candidate)).filter(|miss| !miss.changes.is_empty())
-        })
-        .min_by_key(|miss| miss.changes.iter().map(Change::cost).sum::<u32>())
+    let misses = candidates.into_iter().take(MAX_CANDIDATES).filter_map(|candidate| {
+        let found = Signature::parse(candidate).filter(|found| found.name == wanted.name)?;
+        Some(compare(&wanted, &found, candidate)).filter(|miss| !miss.changes.is_empty())
+    });
+    misses.min_by_key(|miss| miss.changes.iter().map(SignatureChange::cost).sum::<u32>())
 }
 
 fn compare(wanted: &Signature, found: &Signature, mangled: &str) -> NearMiss {
     let mut miss = NearMiss {
         found: mangled.to_owned(),
         changes: Vec::new(),
-        wanted_marks: Vec::new(),
-        found_marks: Vec::new(),
+        wanted_ranges: Vec::new(),
+        found_ranges: Vec::new(),
     };
     let (old, new) = (wanted.part(&wanted.head), found.part(&found.head));
     if old != new {
-        let change = respelling(old, new).unwrap_or(Change::TemplateArguments);
+        let change =
+            abi_or_namespace_change(old, new).unwrap_or(SignatureChange::TemplateArguments);
         miss.record(change, Some(&wanted.head), Some(&found.head));
     }
     compare_parameters(wanted, found, &mut miss);
     let (from, to) = (wanted.part(&wanted.qualifiers), found.part(&found.qualifiers));
     if from != to {
-        let change = Change::Qualifiers { from: from.to_owned(), to: to.to_owned() };
+        let change = SignatureChange::Qualifiers { from: from.to_owned(), to: to.to_owned() };
         miss.record(change, Some(&wanted.qualifiers), Some(&found.qualifiers));
     }
     miss
@@ -101,7 +100,7 @@ fn compare(wanted: &Signature, found: &Signature, mangled: &str) -> NearMiss {
 fn compare_parameters(wanted: &Signature, found: &Signature, miss: &mut NearMiss) {
     let old: Vec<_> = wanted.parameters.iter().map(|range| wanted.part(range)).collect();
     let new: Vec<_> = found.parameters.iter().map(|range| found.part(range)).collect();
-    // Lists of one length are compared in place: a diff would align repeated types elsewhere.
+    // Compare equally long lists by position, since a diff could misalign repeated types.
     let runs = if old.len() == new.len() {
         vec![(0..old.len(), 0..new.len())]
     } else {
@@ -117,80 +116,80 @@ fn compare_parameters(wanted: &Signature, found: &Signature, miss: &mut NearMiss
                 (Some(i), Some(j)) if old[i] == new[j] => continue,
                 (Some(i), Some(j)) => parameter_change(i + 1, old[i], new[j]),
                 (Some(i), None) => {
-                    Change::ParameterRemoved { position: i + 1, r#type: old[i].to_owned() }
+                    SignatureChange::ParameterRemoved { position: i + 1, r#type: old[i].to_owned() }
                 }
                 (None, Some(j)) => {
-                    Change::ParameterAdded { position: j + 1, r#type: new[j].to_owned() }
+                    SignatureChange::ParameterAdded { position: j + 1, r#type: new[j].to_owned() }
                 }
             };
-            let marks =
-                (before.map(|i| &wanted.parameters[i]), after.map(|j| &found.parameters[j]));
-            miss.record(change, marks.0, marks.1);
+            let wanted_range = before.map(|i| &wanted.parameters[i]);
+            miss.record(change, wanted_range, after.map(|j| &found.parameters[j]));
         }
     }
 }
 
-fn parameter_change(position: usize, old: &str, new: &str) -> Change {
-    let bare = |text: &str| text.replace(" const", "").replace(" volatile", "").replace('&', "");
+fn parameter_change(position: usize, old: &str, new: &str) -> SignatureChange {
+    let unqualified =
+        |text: &str| text.replace(" const", "").replace(" volatile", "").replace('&', "");
     let (from, to) = (old.to_owned(), new.to_owned());
-    respelling(old, new).unwrap_or_else(|| {
-        if bare(old) == bare(new) {
-            Change::ParameterQualifiers { position, from, to }
+    abi_or_namespace_change(old, new).unwrap_or_else(|| {
+        if unqualified(old) == unqualified(new) {
+            SignatureChange::ParameterQualifiers { position, from, to }
         } else {
-            Change::ParameterChanged { position, from, to }
+            SignatureChange::ParameterChanged { position, from, to }
         }
     })
 }
 
-/// The change, if two texts name the same things in another string ABI or another namespace.
-fn respelling(old: &str, new: &str) -> Option<Change> {
+/// Returns the change if two texts name the same types in a different string ABI or namespace.
+fn abi_or_namespace_change(old: &str, new: &str) -> Option<SignatureChange> {
     let (old_plain, new_plain) = (without_cxx11(old), without_cxx11(new));
     let (wanted_cxx11, found_cxx11) = (old.contains("cxx11"), new.contains("cxx11"));
     if old_plain == new_plain && wanted_cxx11 != found_cxx11 {
-        return Some(Change::StringAbi { wanted_cxx11 });
+        return Some(SignatureChange::StringAbi { wanted_cxx11 });
     }
-    let (old_names, new_names) = (names(&old_plain), names(&new_plain));
+    let (old_names, new_names) = (type_names(&old_plain), type_names(&new_plain));
     let last = |name: &str| name.rsplit("::").next().map(str::to_owned);
     let pairs = || old_names.iter().zip(&new_names);
     if old_names.len() != new_names.len() || pairs().any(|(a, b)| last(a) != last(b)) {
         return None;
     }
     let (from, to) = pairs().find(|(a, b)| a != b)?;
-    Some(Change::TypeMoved { from: (*from).to_owned(), to: (*to).to_owned() })
+    Some(SignatureChange::TypeMoved { from: (*from).to_owned(), to: (*to).to_owned() })
 }
 
 fn without_cxx11(text: &str) -> String {
     text.replace("[abi:cxx11]", "").replace("__cxx11::", "")
 }
 
-fn names(text: &str) -> Vec<&str> {
+fn type_names(text: &str) -> Vec<&str> {
     text.split(['<', '>', ',', ' ', '&', '(', ')']).filter(|name| !name.is_empty()).collect()
 }
 
 impl NearMiss {
     fn record(
         &mut self,
-        change: Change,
+        change: SignatureChange,
         wanted: Option<&Range<usize>>,
         found: Option<&Range<usize>>,
     ) {
         if !self.changes.contains(&change) {
             self.changes.push(change);
         }
-        self.wanted_marks.extend(wanted.filter(|range| !range.is_empty()).cloned());
-        self.found_marks.extend(found.filter(|range| !range.is_empty()).cloned());
+        self.wanted_ranges.extend(wanted.filter(|range| !range.is_empty()).cloned());
+        self.found_ranges.extend(found.filter(|range| !range.is_empty()).cloned());
     }
 
-    pub fn string_abi(&self) -> Option<bool> {
+    pub fn wanted_cxx11_abi(&self) -> Option<bool> {
         self.changes.iter().find_map(|change| match change {
-            Change::StringAbi { wanted_cxx11 } => Some(*wanted_cxx11),
+            SignatureChange::StringAbi { wanted_cxx11 } => Some(*wanted_cxx11),
             _ => None,
         })
     }
 }
 
-impl Change {
-    /// How unlikely the change is, to choose among overloads.
+impl SignatureChange {
+    /// Returns how unlikely the change is. The overload with the lowest total is the near miss.
     fn cost(&self) -> u32 {
         match self {
             Self::StringAbi { .. } | Self::TypeMoved { .. } => 1,
@@ -202,7 +201,7 @@ impl Change {
     }
 }
 
-impl fmt::Display for Change {
+impl fmt::Display for SignatureChange {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::ParameterChanged { position, from, to } => {
@@ -242,16 +241,16 @@ mod tests {
 
     const CXX11: &str = "_ZN3c101fERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE";
 
-    fn words(wanted: &str, exports: &[&str]) -> Option<String> {
-        let is_namesake =
-            |it: &&str| demangle::stem(it.as_bytes()) == demangle::stem(wanted.as_bytes());
-        Some(
-            closest(wanted, exports.iter().copied().filter(is_namesake))?.changes.iter().join("; "),
-        )
+    fn describe(wanted: &str, exports: &[&str]) -> Option<String> {
+        let stem = demangle::stem(wanted.as_bytes());
+        let overloads = exports.iter().copied().filter(|it| demangle::stem(it.as_bytes()) == stem);
+        Some(closest(wanted, overloads)?.changes.iter().join("; "))
     }
 
     #[test]
-    fn each_kind_of_change_is_put_into_words() {
+    fn describes_each_kind_of_change() {
+        let needs_cxx11 = "the string ABI differs: needs _GLIBCXX_USE_CXX11_ABI=1, found 0";
+        let needs_old_abi = "the string ABI differs: needs _GLIBCXX_USE_CXX11_ABI=0, found 1";
         let rows = [
             ("_ZN3c101fEiib", "_ZN3c101fEijb", "parameter 2 changed from int to unsigned int"),
             ("_ZN3c101AC1EPKcii", "_ZN3c101AC1EPKciib", "parameter 4 (bool) was added"),
@@ -269,38 +268,26 @@ mod tests {
                 "_ZN2at1fESt8optionalIiES0_IbE",
                 "c10::optional moved to std::optional",
             ),
-            (
-                CXX11,
-                "_ZN3c101fERKSs",
-                "the string ABI differs: needs _GLIBCXX_USE_CXX11_ABI=1, found 0",
-            ),
-            (
-                "_ZN3c101fERKSs",
-                CXX11,
-                "the string ABI differs: needs _GLIBCXX_USE_CXX11_ABI=0, found 1",
-            ),
-            (
-                "_ZN3c104nameB5cxx11Ev",
-                "_ZN3c104nameEv",
-                "the string ABI differs: needs _GLIBCXX_USE_CXX11_ABI=1, found 0",
-            ),
+            (CXX11, "_ZN3c101fERKSs", needs_cxx11),
+            ("_ZN3c101fERKSs", CXX11, needs_old_abi),
+            ("_ZN3c104nameB5cxx11Ev", "_ZN3c104nameEv", needs_cxx11),
         ];
         for (wanted, found, expected) in rows {
-            assert_eq!(words(wanted, &[found]).as_deref(), Some(expected), "{wanted}");
+            assert_eq!(describe(wanted, &[found]).as_deref(), Some(expected), "{wanted}");
         }
     }
 
     #[test]
-    fn the_closest_overload_is_chosen() {
+    fn chooses_closest_overload() {
         let overloads = ["_ZN3c101fEddd", "_ZN3c101fEijb", "_ZN3c101fEv"];
         let expected = "parameter 2 changed from int to unsigned int";
-        assert_eq!(words("_ZN3c101fEiib", &overloads).as_deref(), Some(expected));
+        assert_eq!(describe("_ZN3c101fEiib", &overloads).as_deref(), Some(expected));
     }
 
     #[test]
-    fn another_function_is_no_near_miss() {
-        assert_eq!(words("_ZN3c101fEi", &["_ZN3c101gEi", "_ZN2at1fEi"]), None);
-        assert_eq!(words("_ZN3c101AC1Ei", &["_ZN3c101AD1Ev"]), None);
-        assert_eq!(words("ncclCommRegister", &["ncclCommInitAll"]), None);
+    fn ignores_functions_with_other_names() {
+        assert_eq!(describe("_ZN3c101fEi", &["_ZN3c101gEi", "_ZN2at1fEi"]), None);
+        assert_eq!(describe("_ZN3c101AC1Ei", &["_ZN3c101AD1Ev"]), None);
+        assert_eq!(describe("ncclCommRegister", &["ncclCommInitAll"]), None);
     }
 }

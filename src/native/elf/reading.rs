@@ -1,16 +1,16 @@
-//! What the reader of each table needs: the file's header, bounded ranges, and strings.
+//! Helpers for the table parsers: reading the ELF header, bounded ranges and strings.
 
 use goblin::container::{Container, Ctx, Endian};
 use goblin::elf::{Elf, Header, header};
 
-use super::{Damage, ElfError};
+use super::{ElfError, MalformedPart};
 use crate::source::Blob;
 
 /// CUDA runs only on 64-bit little-endian machines.
 pub(super) const CONTEXT: Ctx = Ctx { container: Container::Big, le: Endian::Little };
 
-/// The largest table that is read. The largest real ones hold about 30 MiB.
-const TABLE_LIMIT: u64 = 1 << 30;
+/// The size of the largest table that is read. The largest real tables are about 30 MiB.
+const MAX_TABLE_LEN: u64 = 1 << 30;
 
 pub(super) fn read_header(blob: &Blob) -> Result<Header, ElfError> {
     let bytes = blob.read_up_to(0, header::header64::SIZEOF_EHDR as u64)?;
@@ -21,23 +21,23 @@ pub(super) fn read_header(blob: &Blob) -> Result<Header, ElfError> {
         return Err(ElfError::NotElf);
     }
     let header = Elf::parse_header(&bytes).map_err(|_| match bytes.len() {
-        header::header64::SIZEOF_EHDR => ElfError::Malformed(Damage::Header),
-        _ => ElfError::CutShort,
+        header::header64::SIZEOF_EHDR => ElfError::Malformed(MalformedPart::Header),
+        _ => ElfError::Truncated,
     })?;
     match (header.e_ident[header::EI_CLASS], header.e_ident[header::EI_DATA]) {
         (header::ELFCLASS64, header::ELFDATA2LSB) => Ok(header),
-        _ => Err(ElfError::ForeignClass),
+        _ => Err(ElfError::UnsupportedClass),
     }
 }
 
 pub(super) fn table(blob: &Blob, offset: u64, len: u64) -> Result<Blob, ElfError> {
-    if len > TABLE_LIMIT {
-        return Err(ElfError::Malformed(Damage::TableTooLarge));
+    if len > MAX_TABLE_LEN {
+        return Err(ElfError::Malformed(MalformedPart::TableTooLarge));
     }
     Ok(blob.slice(offset, len)?)
 }
 
-/// The bytes from `offset` to the next NUL; none if `offset` lies outside the table.
+/// Returns the bytes from `offset` to the next NUL, or nothing if `offset` is out of bounds.
 pub(super) fn string_at(table: &[u8], offset: usize) -> &[u8] {
     let rest = table.get(offset..).unwrap_or_default();
     &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]

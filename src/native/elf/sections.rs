@@ -1,4 +1,4 @@
-//! Sections by name, for what the loader has no use for: GPU code, notes and string constants.
+//! Reads sections by name, for data that the loader ignores: GPU code, notes and string constants.
 
 use std::ops::Range;
 
@@ -10,7 +10,7 @@ use super::ElfError;
 use super::reading::{CONTEXT, read_header, string_at, table};
 use crate::source::Blob;
 
-/// Where the section's bytes lie in the file. A file may have no section headers at all.
+/// Returns the section's byte range in the file, or `None` if no section header names it.
 pub fn find(blob: &Blob, name: &str) -> Result<Option<Range<u64>>, ElfError> {
     let header = read_header(blob)?;
     let size = SectionHeader::size(CONTEXT);
@@ -19,17 +19,13 @@ pub fn find(blob: &Blob, name: &str) -> Result<Option<Range<u64>>, ElfError> {
         headers.chunks_exact(size).flat_map(|bytes| bytes.pread_with(0, CONTEXT)).collect();
     let Some(names) = sections.get(usize::from(header.e_shstrndx)) else { return Ok(None) };
     let names = table(blob, names.sh_offset, names.sh_size)?.read_all()?;
-    Ok(sections
-        .iter()
-        .find(|section| {
-            section.sh_type != SHT_NOBITS && string_at(&names, section.sh_name) == name.as_bytes()
-        })
-        .map(|found| found.sh_offset..found.sh_offset.saturating_add(found.sh_size)))
+    let found = sections.iter().find(|section| {
+        section.sh_type != SHT_NOBITS && string_at(&names, section.sh_name) == name.as_bytes()
+    });
+    Ok(found.map(|section| section.sh_offset..section.sh_offset.saturating_add(section.sh_size)))
 }
 
 pub fn read(blob: &Blob, name: &str) -> Result<Vec<u8>, ElfError> {
-    match find(blob, name)? {
-        Some(range) => Ok(table(blob, range.start, range.end - range.start)?.read_all()?),
-        None => Ok(Vec::new()),
-    }
+    let Some(range) = find(blob, name)? else { return Ok(Vec::new()) };
+    Ok(table(blob, range.start, range.end - range.start)?.read_all()?)
 }

@@ -1,5 +1,5 @@
-//! The dynamic string table. A large one is read a page at a time, as it is used: cuSPARSELt's
-//! holds 25 MB, of which a load needs a few hundred names.
+//! The dynamic string table. A large table is read on demand, a page at a time: cuSPARSELt's is 25
+//! MB, and a load needs only a few hundred of its names.
 
 use std::borrow::Cow;
 use std::sync::OnceLock;
@@ -8,21 +8,21 @@ use serde::{Deserialize, Serialize, Serializer, ser};
 use serde_bytes::ByteBuf;
 
 use super::reading::string_at;
-use super::{Damage, ElfError};
+use super::{ElfError, MalformedPart};
 use crate::source::Blob;
 
 /// A smaller table is read at once, so that its file need not stay open.
-const PAGED_FROM: u64 = 2 << 20;
+const MIN_PAGED_LEN: u64 = 2 << 20;
 const PAGE: usize = 16 << 10;
-/// How far a page reads on, to finish the string that crosses its end. Longer names are cut.
+/// How far to read past a page to finish its last string, tried in turn. Longer names are cut.
 const OVERRUNS: [usize; 3] = [1 << 10, 16 << 10, 256 << 10];
 
 /// Real objects import less than a megabyte of names.
-const NAMES_LIMIT: usize = 64 << 20;
+const MAX_NAMES_LEN: usize = 64 << 20;
 
 #[derive(Debug, Deserialize)]
 #[serde(from = "ByteBuf")]
-pub(super) enum Strings {
+pub(super) enum StringTable {
     Whole(Vec<u8>),
     Paged(Pages),
 }
@@ -30,48 +30,49 @@ pub(super) enum Strings {
 #[derive(Debug)]
 pub(super) struct Pages {
     table: Blob,
-    kept: Vec<OnceLock<Vec<u8>>>,
-    /// The first read that failed. A lookup is too hot a path to return it.
+    cached: Vec<OnceLock<Vec<u8>>>,
+    /// The first failed read. Lookups are too hot a path to return errors themselves.
     failure: OnceLock<ElfError>,
 }
 
-/// Any number of entries may name one long string, so a small file could take all memory.
+/// Limits the total length of the names that are read. Any number of entries may point to one long
+/// string, so a small file could otherwise exhaust memory.
 #[derive(Default)]
-pub(super) struct NameAllowance {
+pub(super) struct NameBudget {
     spent: usize,
 }
 
-impl Strings {
+impl StringTable {
     pub fn read(table: Blob) -> Result<Self, ElfError> {
-        if table.len() < PAGED_FROM {
+        if table.len() < MIN_PAGED_LEN {
             return Ok(Self::Whole(table.read_all()?));
         }
-        let kept = (0..table.len()).step_by(PAGE).map(|_| OnceLock::new()).collect();
-        Ok(Self::Paged(Pages { table, kept, failure: OnceLock::new() }))
+        let cached = (0..table.len()).step_by(PAGE).map(|_| OnceLock::new()).collect();
+        Ok(Self::Paged(Pages { table, cached, failure: OnceLock::new() }))
     }
 
-    /// Empty if `offset` lies outside the table, or if there is a [`Self::failure`].
+    /// Returns the string at `offset`, which is empty if out of bounds or if the read fails.
     pub fn at(&self, offset: usize) -> &[u8] {
-        string_at(self.onward_from(offset), 0)
+        string_at(self.bytes_from(offset), 0)
     }
 
-    /// As comparing [`Self::at`] with `name`, without the search for the string's end.
+    /// Returns whether the string at `offset` is `name`, without searching for the string's end.
     pub fn is_at(&self, offset: usize, name: &[u8]) -> bool {
-        let rest = self.onward_from(offset).strip_prefix(name);
+        let rest = self.bytes_from(offset).strip_prefix(name);
         rest.is_some_and(|rest| matches!(rest, [] | [0, ..]))
     }
 
-    fn onward_from(&self, offset: usize) -> &[u8] {
+    fn bytes_from(&self, offset: usize) -> &[u8] {
         let rest = match self {
             Self::Whole(bytes) => bytes.get(offset..),
-            Self::Paged(pages) => pages.kept.get(offset / PAGE).and_then(|page| {
+            Self::Paged(pages) => pages.cached.get(offset / PAGE).and_then(|page| {
                 page.get_or_init(|| pages.read(offset / PAGE)).get(offset % PAGE..)
             }),
         };
         rest.unwrap_or_default()
     }
 
-    /// Visits the strings at sorted offsets, and keeps no page for it.
+    /// Calls `visit` with the string at each of the sorted `offsets`, without caching any page.
     pub fn scan(&self, offsets: &[usize], mut visit: impl FnMut(&[u8])) {
         let Self::Paged(pages) = self else {
             return offsets.iter().for_each(|&offset| visit(self.at(offset)));
@@ -101,7 +102,7 @@ impl Pages {
     fn read(&self, number: usize) -> Vec<u8> {
         let start = (number * PAGE) as u64;
         let mut page = Vec::new();
-        // A damaged table may name an offset past its own end, which no read is to blame for.
+        // An offset past the end of a damaged table must not count as a failed read.
         for overrun in OVERRUNS.into_iter().filter(|_| start < self.table.len()) {
             page = self.table.read_up_to(start, (PAGE + overrun) as u64).unwrap_or_else(|error| {
                 self.failure.get_or_init(|| error.into());
@@ -115,29 +116,29 @@ impl Pages {
     }
 }
 
-impl From<ByteBuf> for Strings {
+impl From<ByteBuf> for StringTable {
     fn from(bytes: ByteBuf) -> Self {
         Self::Whole(bytes.into_vec())
     }
 }
 
-impl Serialize for Strings {
+impl Serialize for StringTable {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_bytes(&self.whole().map_err(ser::Error::custom)?)
     }
 }
 
-impl PartialEq for Strings {
+impl PartialEq for StringTable {
     fn eq(&self, other: &Self) -> bool {
         self.whole() == other.whole()
     }
 }
 
-impl NameAllowance {
+impl NameBudget {
     pub fn spend<'a>(&mut self, name: &'a [u8]) -> Result<&'a [u8], ElfError> {
         self.spent += name.len();
-        let too_long = ElfError::Malformed(Damage::NamesTooLong);
-        (self.spent <= NAMES_LIMIT).then_some(name).ok_or(too_long)
+        let too_long = ElfError::Malformed(MalformedPart::NamesTooLong);
+        (self.spent <= MAX_NAMES_LEN).then_some(name).ok_or(too_long)
     }
 }
 
@@ -146,16 +147,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_name_cannot_be_asked_for_without_end() {
-        let (name, mut allowance) = (vec![b'a'; 1 << 20], NameAllowance::default());
-        assert_eq!((0..100).filter(|_| allowance.spend(&name).is_ok()).count(), 64);
+    fn limits_total_length_of_names() {
+        let (name, mut budget) = (vec![b'a'; 1 << 20], NameBudget::default());
+        assert_eq!((0..100).filter(|_| budget.spend(&name).is_ok()).count(), 64);
     }
 
     #[test]
-    fn names_that_cross_a_page_are_whole() {
+    fn reads_names_across_page_boundaries() {
         let names: Vec<_> = (1..2200).map(|len| vec![b'a' + (len % 26) as u8; len]).collect();
-        let strings = Strings::read(Blob::from_bytes(&names.join(&0))).unwrap();
-        assert!(matches!(strings, Strings::Paged(_)));
+        let strings = StringTable::read(Blob::from_bytes(&names.join(&0))).unwrap();
+        assert!(matches!(strings, StringTable::Paged(_)));
         let next = |offset: &mut usize, name: &Vec<u8>| {
             Some(std::mem::replace(offset, *offset + name.len() + 1))
         };

@@ -5,41 +5,40 @@ use goblin::elf::symver::{VER_FLG_BASE, VER_FLG_WEAK, VERSYM_VERSION};
 use scroll::{LE, Pread};
 use serde::{Deserialize, Serialize};
 
-use super::dynamic::Image;
-use super::{Damage, ElfError};
+use super::dynamic::ElfFile;
+use super::{ElfError, MalformedPart};
 
-/// An index has 15 bits, so no sound file has more.
+/// A version index has 15 bits, so no valid file has more versions.
 const MAX_VERSIONS: usize = 1 << 15;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct SymbolVersion {
     pub index: u16,
-    /// An offset in the string table, as is `required_of`.
+    /// The offset of the version's name in the string table.
     pub name: u32,
-    /// The library that must define it; `None` for a version defined here.
-    pub required_of: Option<u32>,
+    /// The offset of the name of the library that must define the version. `None` if defined here.
+    pub required_from: Option<u32>,
     pub weak: bool,
 }
 
-/// Sorted by index. The base version, which only repeats the library's name, is left out.
-pub(super) fn read(image: &Image) -> Result<Vec<SymbolVersion>, ElfError> {
-    // Neither table has a size: this leaves each entry more room than a linker uses.
-    let table = |address_tag, count_tag, room: u64| match image.value(address_tag) {
-        Some(address) => {
-            let count = image.value(count_tag).unwrap_or(0).min(1024);
-            image.bytes_up_to(address, 2048 + count * room)
-        }
-        None => Ok(Vec::new()),
+/// Returns the versions sorted by index, except the base version, which is only the library's name.
+pub(super) fn read(file: &ElfFile) -> Result<Vec<SymbolVersion>, ElfError> {
+    // Neither table records its size, so allow each entry more room than a linker uses.
+    let table = |address_tag, count_tag, room: u64| {
+        let Some(address) = file.value(address_tag) else { return Ok(Vec::new()) };
+        let count = file.value(count_tag).unwrap_or(0).min(1024);
+        file.bytes_up_to(address, 2048 + count * room)
     };
     let mut versions = Vec::new();
-    definitions(&table(DT_VERDEF, DT_VERDEFNUM, 128)?, &mut versions)
-        .and(requirements(&table(DT_VERNEED, DT_VERNEEDNUM, 512)?, &mut versions))
-        .map_err(|_| ElfError::Malformed(Damage::VersionTable))?;
+    parse_definitions(&table(DT_VERDEF, DT_VERDEFNUM, 128)?, &mut versions)
+        .and(parse_requirements(&table(DT_VERNEED, DT_VERNEEDNUM, 512)?, &mut versions))
+        .map_err(|_| ElfError::Malformed(MalformedPart::VersionTable))?;
     versions.sort_by_key(|version| version.index);
     Ok(versions)
 }
 
-fn definitions(table: &[u8], versions: &mut Vec<SymbolVersion>) -> Result<(), scroll::Error> {
+/// Parses `Elf64_Verdef` records: `vd_flags` is at byte 2, `vd_ndx` at 4 and `vd_aux` at 12.
+fn parse_definitions(table: &[u8], versions: &mut Vec<SymbolVersion>) -> Result<(), scroll::Error> {
     for entry in linked_list(table, 16) {
         let entry = entry?;
         if entry.pread_with::<u16>(2, LE)? & VER_FLG_BASE == 0 {
@@ -47,7 +46,7 @@ fn definitions(table: &[u8], versions: &mut Vec<SymbolVersion>) -> Result<(), sc
             versions.push(SymbolVersion {
                 index: entry.pread_with::<u16>(4, LE)? & VERSYM_VERSION,
                 name: entry.pread_with(first_name, LE)?,
-                required_of: None,
+                required_from: None,
                 weak: false,
             });
         }
@@ -55,7 +54,12 @@ fn definitions(table: &[u8], versions: &mut Vec<SymbolVersion>) -> Result<(), sc
     Ok(())
 }
 
-fn requirements(table: &[u8], versions: &mut Vec<SymbolVersion>) -> Result<(), scroll::Error> {
+/// Parses `Elf64_Verneed` records, with `vn_file` at byte 4 and `vn_aux` at 8. Each lists
+/// `Elf64_Vernaux` records, with `vna_flags` at 4, `vna_other` at 6 and `vna_name` at 8.
+fn parse_requirements(
+    table: &[u8],
+    versions: &mut Vec<SymbolVersion>,
+) -> Result<(), scroll::Error> {
     for library in linked_list(table, 12) {
         let library = library?;
         let first = library.pread_with::<u32>(8, LE)? as usize;
@@ -65,7 +69,7 @@ fn requirements(table: &[u8], versions: &mut Vec<SymbolVersion>) -> Result<(), s
             versions.push(SymbolVersion {
                 index: entry.pread_with::<u16>(6, LE)? & VERSYM_VERSION,
                 name: entry.pread_with(8, LE)?,
-                required_of: Some(library.pread_with(4, LE)?),
+                required_from: Some(library.pread_with(4, LE)?),
                 weak: entry.pread_with::<u16>(4, LE)? & VER_FLG_WEAK != 0,
             });
         }
@@ -73,7 +77,7 @@ fn requirements(table: &[u8], versions: &mut Vec<SymbolVersion>) -> Result<(), s
     Ok(())
 }
 
-/// Walks records that each hold, at `link`, the distance to the next; 0 ends the list.
+/// Iterates over records that store the distance to the next record at `link`. 0 ends the list.
 fn linked_list(table: &[u8], link: usize) -> impl Iterator<Item = Result<&[u8], scroll::Error>> {
     let mut next = (!table.is_empty()).then_some(table);
     std::iter::from_fn(move || {

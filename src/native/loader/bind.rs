@@ -1,36 +1,36 @@
-//! Whether an object's version requirements and symbols are met in a scope.
+//! Resolves an object's symbols and version requirements in a lookup scope.
 
 use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Failure, Library, MissingSymbol};
+use super::{Library, LoadErrorKind, MissingSymbol};
 use crate::native::ObjectReader;
 use crate::native::elf::Import;
 
-/// `loaded` gives the object in the process that answers to a name.
+/// Returns the reasons why `library` fails to bind. `loaded` looks up a loaded object by name.
 pub(super) fn bind<'p>(
     library: &Library,
     scope: &[&Library],
     loaded: impl Fn(&OsStr) -> Option<&'p Arc<Library>>,
     reader: &dyn ObjectReader,
-) -> Vec<Failure> {
+) -> Vec<LoadErrorKind> {
     let symbols = &library.object.symbols;
     let mut failures = Vec::new();
-    let mut absent_versions = Vec::new();
+    let mut missing_versions = Vec::new();
     for need in symbols.required_versions() {
         let Some(provider) = loaded(need.library) else { continue };
         if !provider.object.symbols.provides_version(need.name) {
-            failures.push(Failure::Version {
+            failures.push(LoadErrorKind::Version {
                 version: text(need.name),
                 provider: Arc::clone(provider),
                 defined: provider.object.symbols.defined_versions().map(text).collect(),
             });
-            absent_versions.push(need.name);
+            missing_versions.push(need.name);
         }
     }
 
-    // Any definition will do, so the order of the scope is free. Providers move to its front.
+    // Any definition is enough, so order does not matter. Move providers to the front for speed.
     let mut scope: Vec<_> = scope.iter().map(|library| &library.object.symbols).collect();
     let mut binds = |import: &Import| {
         let provider = scope.iter().position(|candidate| candidate.satisfies(import));
@@ -39,15 +39,20 @@ pub(super) fn bind<'p>(
     let unbound = symbols
         .imports()
         .filter(|import| !import.weak && !binds(import))
-        .filter(|import| import.version.is_none_or(|need| !absent_versions.contains(&need.name)));
-    let missing = MissingSymbol::among(unbound.collect(), &library.path, reader);
-    failures.extend((!missing.is_empty()).then_some(Failure::Symbols(missing)));
+        .filter(|import| import.version.is_none_or(|need| !missing_versions.contains(&need.name)));
+    let missing = MissingSymbol::from_unbound(unbound.collect(), &library.path, reader);
+    failures.extend((!missing.is_empty()).then_some(LoadErrorKind::Symbols(missing)));
     failures
 }
 
 impl MissingSymbol {
-    /// Those of a library's `unbound` imports that make it fail: the ones that a relocation uses.
-    pub fn among(mut unbound: Vec<Import>, library: &Path, reader: &dyn ObjectReader) -> Vec<Self> {
+    /// Returns the `unbound` imports that make a library fail to load: those that a relocation
+    /// uses.
+    pub fn from_unbound(
+        mut unbound: Vec<Import>,
+        library: &Path,
+        reader: &dyn ObjectReader,
+    ) -> Vec<Self> {
         if !unbound.is_empty()
             && let Some(used) = reader.relocated_symbols(library)
         {

@@ -1,4 +1,4 @@
-//! What a search comes upon: a library, or the reason why a place has none.
+//! The results of a library search: the library that was found, or why a path was rejected.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -7,20 +7,20 @@ use std::sync::Arc;
 use crate::native::elf::{ElfError, Object};
 use crate::source::{FileId, paths};
 
-/// An object in a process, with how it got there.
+/// A loaded object, and how the loader found it.
 #[derive(Debug)]
 pub struct Library {
     pub path: PathBuf,
     pub id: FileId,
-    pub rule: Rule,
-    /// Private, because looking a symbol up may read the file. `Loader::tables` lends it.
+    pub rule: SearchRule,
+    /// Private, because a symbol lookup may read the file. `Loader::object` gives access to it.
     pub(super) object: Arc<Object>,
 }
 
-/// Why the loader looked in a place.
+/// The rule that made the loader try a path.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Rule {
-    /// It was asked for by path.
+pub enum SearchRule {
+    /// The library was requested by its path.
     Path,
     Preload,
     /// The `DT_RPATH` of this object.
@@ -32,33 +32,33 @@ pub enum Rule {
     DefaultFolder,
 }
 
-/// One place in a search.
+/// One path that the loader tried.
 #[derive(Debug, Clone)]
-pub struct Attempt {
+pub struct SearchAttempt {
     pub path: PathBuf,
-    pub rule: Rule,
-    pub outcome: Outcome,
+    pub rule: SearchRule,
+    pub outcome: SearchOutcome,
 }
 
-/// What the loader makes of one place.
+/// What the loader found at one path.
 #[derive(Debug, Clone)]
-pub enum Outcome {
+pub enum SearchOutcome {
     Found(Arc<Library>),
-    Absent,
-    /// A link to this path, which does not exist.
+    NotFound,
+    /// A symlink to this path, which does not exist.
     Dangling(PathBuf),
-    /// Built for another class or machine.
-    Foreign,
+    /// A file built for another ELF class or CPU architecture.
+    WrongArch,
     /// The file is there, but this user may not read it.
-    Denied,
+    FileDenied,
     /// This user may not enter the folder, so the file may or may not be there.
-    Unreachable,
-    /// The loader gives up here, without trying further places.
+    FolderDenied,
+    /// A file that cannot be loaded. The loader stops here, without trying other paths.
     Unusable(ElfError),
 }
 
 impl Library {
-    /// The name by which others ask for it.
+    /// Returns the SONAME, or else the file name.
     pub fn name(&self) -> String {
         let name = self.object.soname.as_deref().or(self.path.file_name());
         name.unwrap_or_default().to_string_lossy().into_owned()
@@ -77,18 +77,18 @@ impl Library {
     }
 }
 
-impl Outcome {
+impl SearchOutcome {
     pub fn ends_search(&self) -> bool {
         matches!(self, Self::Found(_) | Self::Unusable(_))
     }
 }
 
-impl Rule {
-    pub fn is_run_path(&self) -> bool {
+impl SearchRule {
+    pub fn is_rpath_or_runpath(&self) -> bool {
         matches!(self, Self::Rpath(_) | Self::Runpath(_))
     }
 
-    /// A stable name for JSON.
+    /// Returns the rule's stable name in JSON output.
     pub fn key(&self) -> &'static str {
         match self {
             Self::Path => "path",
@@ -102,7 +102,7 @@ impl Rule {
     }
 }
 
-impl fmt::Display for Rule {
+impl fmt::Display for SearchRule {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Path => write!(f, "its path"),
@@ -116,14 +116,14 @@ impl fmt::Display for Rule {
     }
 }
 
-impl fmt::Display for Outcome {
+impl fmt::Display for SearchOutcome {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Found(_) => write!(f, "found"),
-            Self::Absent => write!(f, "not there"),
+            Self::NotFound => write!(f, "not there"),
             Self::Dangling(target) => write!(f, "a dangling link to {}", target.display()),
-            Self::Foreign => write!(f, "built for another machine"),
-            Self::Denied | Self::Unreachable => write!(f, "permission denied"),
+            Self::WrongArch => write!(f, "built for another machine"),
+            Self::FileDenied | Self::FolderDenied => write!(f, "permission denied"),
             Self::Unusable(error) => write!(f, "{error}"),
         }
     }

@@ -1,32 +1,32 @@
-//! What a load brought in, and why it failed.
+//! The result of a load: the libraries that were loaded, and any errors.
 
 use std::sync::Arc;
 
-use super::{Attempt, Library};
+use super::{Library, SearchAttempt};
 
 /// The result of starting a program, or of one `dlopen`.
 #[derive(Debug, Clone, Default)]
 pub struct Load {
-    /// The object that was asked for and all that it depends on, breadth first.
+    /// The requested object and all its dependencies, in breadth-first order.
     pub group: Vec<Arc<Library>>,
     pub errors: Vec<LoadError>,
 }
 
-/// One reason for which a load fails.
+/// One reason why a load fails.
 #[derive(Debug, Clone)]
 pub struct LoadError {
-    /// The object that needs something; `None` if it is what the caller asked for that failed.
+    /// The object with the unmet requirement, or `None` if the requested object was not found.
     pub object: Option<Arc<Library>>,
-    pub failure: Failure,
+    pub failure: LoadErrorKind,
 }
 
-/// What an object needs and does not get.
+/// A requirement of an object that is not met.
 #[derive(Debug, Clone)]
-pub enum Failure {
-    /// The trail holds each place that was tried, and ends at an unusable file if there was one.
+pub enum LoadErrorKind {
+    /// A library was not found. `trail` lists the paths tried, up to the first unusable file.
     Library {
         name: String,
-        trail: Vec<Attempt>,
+        trail: Vec<SearchAttempt>,
     },
     Version {
         version: String,
@@ -36,9 +36,9 @@ pub enum Failure {
     },
     Symbols(Vec<MissingSymbol>),
     ExecutableStack,
-    /// It needs this many bytes of static TLS, more than any order of loading would leave.
+    /// The object needs this many bytes of static TLS, more than any load order leaves free.
     StaticTls(u64),
-    /// It binds, and its constructors then crash for this reason. The loader cannot know that.
+    /// The object binds, but its constructors crash for this reason. The loader cannot detect this.
     Layout(&'static str),
 }
 
@@ -51,17 +51,17 @@ pub struct MissingSymbol {
     pub library: Option<String>,
 }
 
-impl Failure {
+impl LoadErrorKind {
     pub fn symbols(&self) -> &[MissingSymbol] {
         if let Self::Symbols(symbols) = self { symbols } else { &[] }
     }
 }
 
 impl Load {
-    /// Forgets the missing symbols that are not kept, as if something defined them.
+    /// Drops the missing symbols that `keep` rejects, as if a library defined them.
     pub fn retain_symbols(&mut self, keep: impl Fn(&MissingSymbol) -> bool) {
         self.errors.retain_mut(|error| {
-            let Failure::Symbols(symbols) = &mut error.failure else { return true };
+            let LoadErrorKind::Symbols(symbols) = &mut error.failure else { return true };
             symbols.retain(&keep);
             !symbols.is_empty()
         });
@@ -69,7 +69,7 @@ impl Load {
 
     pub fn missing_libraries(&self) -> impl Iterator<Item = &str> {
         self.errors.iter().filter_map(|error| match &error.failure {
-            Failure::Library { name, .. } => Some(name.as_str()),
+            LoadErrorKind::Library { name, .. } => Some(name.as_str()),
             _ => None,
         })
     }

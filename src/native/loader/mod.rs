@@ -1,26 +1,26 @@
-//! A model of glibc's dynamic loader. [`Loader`] knows a system's files and search rules, and a
-//! [`Process`] what one program has loaded. Unlike glibc, the model goes on after a failure, so
-//! that a missing library does not hide a missing symbol behind it.
+//! Simulates glibc's dynamic loader. A [`Loader`] holds a system's search rules, and a
+//! [`SimulatedProcess`] holds what one program has loaded. Unlike glibc, the simulation continues
+//! after a failure, so that a missing library does not hide a missing symbol.
 //!
-//! Not modelled: running out of static TLS, which depends on the history of the process.
+//! Static TLS that earlier loads have used up is not modelled, since it depends on their order.
 
 mod assumed_base;
 mod bind;
 pub mod cache;
-pub mod conf;
+mod config;
 #[cfg(test)]
 mod differential;
+pub mod ld_so_conf;
 mod library;
-mod lists;
 mod load;
-mod platform;
 mod process;
 mod search;
+mod variables;
 
 pub use self::assumed_base::AssumedBase;
-pub use self::library::{Attempt, Library, Outcome, Rule};
-pub use self::lists::SearchLists;
-pub use self::load::{Failure, Load, LoadError, MissingSymbol};
-pub use self::platform::Platform;
-pub use self::process::{Process, Scope};
+pub use self::config::LoaderConfig;
+pub use self::library::{Library, SearchAttempt, SearchOutcome, SearchRule};
+pub use self::load::{Load, LoadError, LoadErrorKind, MissingSymbol};
+pub use self::process::{SimulatedProcess, SymbolScope};
 pub use self::search::Loader;
+pub use self::variables::LoaderVariables;

@@ -1,10 +1,10 @@
-//! What the kernel would make of a file that it is asked to execute.
+//! Classifies a file as the kernel does when asked to execute it.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use crate::native::ObjectReader;
-use crate::native::elf::{ElfError, Machine, Object};
+use crate::native::elf::{CpuArch, ElfError, Object};
 use crate::source::HEAD_LEN;
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
@@ -13,22 +13,22 @@ const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 pub enum Executable {
     /// A program that asks for a dynamic loader.
     Dynamic(Arc<Object>),
-    Static(Machine),
-    /// Its `#!` line names an interpreter, and perhaps one argument for that.
+    Static(CpuArch),
+    /// A script, whose `#!` line names an interpreter and at most one argument.
     Script {
         interpreter: String,
         argument: Option<String>,
     },
     /// Text with no `#!` line. The kernel refuses it, and a shell then runs it as a script.
     Text,
-    Damaged(Damage),
-    /// It could not be read or is not understood, for this reason.
+    Damaged(ExecutableError),
+    /// A file that could not be read or has an unsupported format, with the reason.
     Unknown(String),
 }
 
-/// Why a file is no program.
+/// Why a file cannot be executed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Damage {
+pub enum ExecutableError {
     #[error("it is a Git LFS pointer, in place of the real file")]
     LfsPointer,
     #[error("{0}")]
@@ -42,31 +42,31 @@ impl Executable {
             Err(error) => return Self::Unknown(error.to_string()),
         };
         if head.starts_with(LFS_POINTER) {
-            return Self::Damaged(Damage::LfsPointer);
+            return Self::Damaged(ExecutableError::LfsPointer);
         }
         let first_line = head.split(|&byte| byte == b'\n').next().unwrap_or_default();
         if let Some(shebang) = first_line.strip_prefix(b"#!") {
-            return Self::of_shebang(&String::from_utf8_lossy(shebang));
+            return Self::from_shebang(&String::from_utf8_lossy(shebang));
         }
         match reader.object(path) {
             Ok((_, object)) if object.interpreter.is_some() => Self::Dynamic(object),
-            Ok(_) | Err(ElfError::NotDynamic) => Self::Static(Machine::in_header(&head)),
+            Ok(_) | Err(ElfError::NotDynamic) => Self::Static(CpuArch::from_header(&head)),
             Err(ElfError::NotElf) if !first_line.contains(&0) => Self::Text,
-            Err(error @ (ElfError::ForeignClass | ElfError::Unreadable(..))) => {
+            Err(error @ (ElfError::UnsupportedClass | ElfError::Unreadable(..))) => {
                 Self::Unknown(error.to_string())
             }
-            Err(error) => Self::Damaged(Damage::Elf(error)),
+            Err(error) => Self::Damaged(ExecutableError::Elf(error)),
         }
     }
 
-    /// The kernel splits the line once, and takes a carriage return for part of the last word.
-    fn of_shebang(line: &str) -> Self {
+    /// Parses a `#!` line. Like the kernel, splits it once and keeps a trailing carriage return.
+    fn from_shebang(line: &str) -> Self {
         const BLANKS: [char; 2] = [' ', '\t'];
-        let mut words = line.trim_matches(BLANKS).splitn(2, BLANKS);
-        match words.next().filter(|interpreter| !interpreter.is_empty()) {
+        let mut args = line.trim_matches(BLANKS).splitn(2, BLANKS);
+        match args.next().filter(|interpreter| !interpreter.is_empty()) {
             Some(interpreter) => Self::Script {
                 interpreter: interpreter.to_owned(),
-                argument: words.next().map(|rest| rest.trim_matches(BLANKS).to_owned()),
+                argument: args.next().map(|rest| rest.trim_matches(BLANKS).to_owned()),
             },
             None => Self::Text,
         }

@@ -1,9 +1,11 @@
-//! A program that is not Python: where it is installed, and which files are its own.
+//! Locates programs other than Python, and the files that they load code from.
 
+mod code_files;
 mod executable;
 mod locate;
-mod parts;
 
-pub use self::executable::{Damage, Executable};
-pub use self::locate::{Flaw, Found, Unusable, find, is_program, prefix_of, unusable_among};
-pub use self::parts::{Part, parts};
+pub use self::code_files::{CodeFile, find_code_files};
+pub use self::executable::{Executable, ExecutableError};
+pub use self::locate::{
+    FoundPrograms, UnusableProgram, UnusableReason, find, find_unusable, install_prefix, is_program,
+};

@@ -1,16 +1,16 @@
-//! The summaries of wheels that are not installed. Each wheel is read once: its summary is kept
-//! under its hash, in a [`Cache`] of single files and in bundles that hold many.
+//! The summaries of wheels that are not installed. Each wheel is read once, and its summary is
+//! stored under its hash: in the [`Cache`], one per file, or in a bundle that holds many.
 
 pub mod bundle;
 mod cache;
 mod encoding;
 mod fetch;
-mod place;
+mod known_wheels;
+mod location;
 mod preview;
-mod stock;
 
-pub use self::cache::{Cache, Shelf};
+pub use self::cache::{Cache, CacheBucket};
 pub use self::fetch::{Network, WheelFile, summarise_all};
-pub use self::place::Place;
+pub use self::known_wheels::{KnownWheel, known_wheels};
+pub use self::location::UrlOrPath;
 pub use self::preview::preview;
-pub use self::stock::{Stocked, stock};

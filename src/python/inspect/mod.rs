@@ -1,7 +1,7 @@
-//! Facts of one file or one distribution. Nothing here looks at a second distribution.
+//! Reads facts about one file or one distribution, without looking at any other distribution.
 //!
-//! The [`Inspector`] gives them on demand. A [`Summary`] holds them all, and can stand in for a
-//! distribution that is not installed.
+//! The [`Inspector`] reads facts on demand. A [`Summary`] holds all the facts of a distribution, so
+//! that it can be checked without being installed.
 
 mod inspector;
 mod module;
@@ -10,11 +10,11 @@ mod preview;
 mod statements;
 mod summary;
 
-pub use self::inspector::{Inspector, Summaries, Unread};
-pub use self::module::{Module, object_names};
+pub use self::inspector::{Inspector, ReadFailure, Summaries};
+pub use self::module::{PythonModule, object_names};
 pub use self::package::{
-    Declaration, Origin, Package, PackageId, Recorded, is_outside_name, name_in, normalise,
-    recorded_files,
+    CoreMetadata, Origin, Package, PackageId, RecordEntry, is_name_delimiter, normalise,
+    parse_record, requirement_name,
 };
-pub use self::preview::{Links, Preview};
+pub use self::preview::{ObjectNeeds, Preview};
 pub use self::summary::Summary;

@@ -1,4 +1,4 @@
-//! What is asked of one Python file.
+//! Extracts the facts that checks need from one Python file.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -7,30 +7,30 @@ use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
 use super::statements;
-use crate::python::torch::{Build, Preloads};
+use crate::python::torch::{Preloads, TorchBuild};
 
-/// A Python file, which answers alike from its text and from its facts.
+/// A Python file, given as source or as a summary. Both forms give the same results.
 #[derive(Debug)]
-pub enum Module {
+pub enum PythonModule {
     Source(Vec<u8>),
     Summarised(Box<ModuleFacts>),
 }
 
-/// The answers of one [`Module`], kept in place of its text.
+/// The results of a [`PythonModule`]'s methods, which a summary stores in place of the source.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ModuleFacts {
     imports: Vec<String>,
     possible_imports: Vec<(String, bool)>,
     pathfinder_loads: Vec<String>,
-    /// Which names of its own distribution's shared objects it holds, anywhere.
+    /// The names of the distribution's shared objects that occur anywhere in the source.
     mentions: BTreeSet<String>,
-    /// Which of those a statement holds that always runs.
+    /// The `mentions` that occur in a statement that always runs.
     always_names: BTreeSet<String>,
-    torch_build: Option<Build>,
+    torch_build: Option<TorchBuild>,
     torch_preloads: Option<Preloads>,
 }
 
-/// [`ModuleFacts`] as bytes. A stack has tens of thousands of modules, and few are asked about.
+/// Encoded [`ModuleFacts`]. A stack has tens of thousands of modules, and few are ever decoded.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PackedModule(#[serde(with = "serde_bytes")] Box<[u8]>);
 
@@ -39,13 +39,13 @@ impl PackedModule {
         postcard::to_stdvec(facts).map(|bytes| Self(bytes.into()))
     }
 
-    pub fn unpack(&self) -> postcard::Result<Module> {
-        postcard::from_bytes(&self.0).map(Module::Summarised)
+    pub fn unpack(&self) -> postcard::Result<PythonModule> {
+        postcard::from_bytes(&self.0).map(PythonModule::Summarised)
     }
 }
 
-impl Module {
-    /// What it imports no matter what. A relative name starts with its dots.
+impl PythonModule {
+    /// Returns the modules that are imported unconditionally. A relative name keeps its dots.
     pub fn imports(&self) -> Vec<String> {
         match self {
             Self::Source(text) => statements::unconditional_imports(text),
@@ -53,7 +53,7 @@ impl Module {
         }
     }
 
-    /// What it may import, each with whether that waits for a function to be called.
+    /// Returns every module that may be imported, and whether the import is inside a function.
     pub fn possible_imports(&self) -> Vec<(String, bool)> {
         match self {
             Self::Source(text) => statements::possible_imports(text),
@@ -61,7 +61,7 @@ impl Module {
         }
     }
 
-    /// The libraries that it surely has `cuda.pathfinder` load, such as `nvrtc`.
+    /// Returns the libraries that are always loaded through `cuda.pathfinder`, such as `nvrtc`.
     pub fn pathfinder_loads(&self) -> Vec<String> {
         match self {
             Self::Source(text) => statements::pathfinder_loads(text),
@@ -69,7 +69,8 @@ impl Module {
         }
     }
 
-    /// Whether it holds a shared object's name anywhere, as it would to open that.
+    /// Returns whether a shared object's name occurs in the source, which suggests that it is
+    /// loaded.
     pub fn mentions(&self, name: &str) -> bool {
         match self {
             Self::Source(text) => memmem::find(text, name.as_bytes()).is_some(),
@@ -77,23 +78,23 @@ impl Module {
         }
     }
 
-    /// Whether a statement that always runs holds a shared object's name.
-    pub fn always_names(&self, name: &str) -> bool {
+    /// Returns whether a shared object's name occurs in a statement that always runs.
+    pub fn always_mentions(&self, name: &str) -> bool {
         match self {
             Self::Source(text) => self.mentions(name) && statements::always_names(text, name),
             Self::Summarised(facts) => facts.always_names.contains(name),
         }
     }
 
-    /// For the `version.py` of torch, or of a package that is released with it.
-    pub fn torch_build(&self) -> Option<Build> {
+    /// Parses the module as the `version.py` of torch, or of a package that is released with torch.
+    pub fn torch_build(&self) -> Option<TorchBuild> {
         match self {
-            Self::Source(text) => Build::parse(&String::from_utf8_lossy(text)),
+            Self::Source(text) => TorchBuild::parse(&String::from_utf8_lossy(text)),
             Self::Summarised(facts) => facts.torch_build.clone(),
         }
     }
 
-    /// For `torch/__init__.py`. `None` if they are not understood.
+    /// Parses the module as `torch/__init__.py`. Returns `None` if its preloads are unrecognised.
     pub fn torch_preloads(&self) -> Option<Preloads> {
         match self {
             Self::Source(text) => Preloads::scan(&String::from_utf8_lossy(text)),
@@ -101,26 +102,29 @@ impl Module {
         }
     }
 
-    /// `object_names` are the names by which it may refer to its distribution's shared objects.
+    /// Summarises the module. `object_names` are the names of its distribution's shared objects.
     pub fn facts(&self, path: &Path, object_names: &BTreeSet<&str>) -> ModuleFacts {
         let mentions = object_names.iter().filter(|name| self.mentions(name));
         let mentions: BTreeSet<_> = mentions.map(|name| name.to_string()).collect();
+        let is_torch_init = path.ends_with("torch/__init__.py");
         ModuleFacts {
             imports: self.imports(),
             possible_imports: self.possible_imports(),
             pathfinder_loads: self.pathfinder_loads(),
-            always_names: mentions.iter().filter(|name| self.always_names(name)).cloned().collect(),
+            always_names: mentions
+                .iter()
+                .filter(|name| self.always_mentions(name))
+                .cloned()
+                .collect(),
             mentions,
             torch_build: path.ends_with("version.py").then(|| self.torch_build()).flatten(),
-            torch_preloads: path
-                .ends_with("torch/__init__.py")
-                .then(|| self.torch_preloads())
-                .flatten(),
+            torch_preloads: is_torch_init.then(|| self.torch_preloads()).flatten(),
         }
     }
 }
 
-/// A shared object's name up to its first dot, and that without the number that code may append.
+/// Returns the names by which code may refer to a shared object: its file name up to the first dot,
+/// with and without a trailing number, which code may append at run time.
 pub fn object_names(file_name: &str) -> [&str; 2] {
     let stem = file_name.split('.').next().unwrap_or(file_name);
     [stem, stem.trim_end_matches(|c: char| c.is_ascii_digit())]

@@ -1,18 +1,18 @@
-//! Which build of torch a folder holds.
+//! Parses `torch/version.py` to identify a build of torch.
 
 use serde::{Deserialize, Serialize};
 
 use crate::version::Version;
 
-/// What `torch/version.py` says.
+/// The versions recorded in `torch/version.py`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Build {
-    /// As `torch.__version__` has it, such as `2.9.1+cu128`.
+pub struct TorchBuild {
+    /// The value of `torch.__version__`, such as `2.9.1+cu128`.
     pub version: String,
     pub cuda: Option<Version>,
 }
 
-impl Build {
+impl TorchBuild {
     pub fn parse(source: &str) -> Option<Self> {
         let value = |name: &str| {
             let line =
@@ -20,10 +20,10 @@ impl Build {
             line.split(['\'', '"']).nth(1)
         };
         let version = value("__version__")?.to_owned();
-        Some(Self { version, cuda: value("cuda").and_then(Version::leading) })
+        Some(Self { version, cuda: value("cuda").and_then(Version::parse_prefix) })
     }
 
-    /// The version without its local part.
+    /// Returns the version without its local part.
     pub fn release(&self) -> &str {
         public_version(&self.version)
     }

@@ -1,4 +1,4 @@
-//! The file that records which torch releases export which symbols. docs/torch.md has its format.
+//! The index of which torch releases export which symbols. docs/torch.md describes the format.
 //!
 //! Names are sorted and packed into small compressed blocks, so a lookup inflates only a few.
 
@@ -15,41 +15,41 @@ use crate::version::Version;
 
 const MAGIC: &str = "stackcheck-torch-index ";
 const FORMAT: semver::Version = semver::Version::new(1, 0, 0);
-const BLOCK_TARGET: usize = 16 << 10;
-/// Room for a full block and one more name of the greatest length.
-const BLOCK_LIMIT: usize = 128 << 10;
+const TARGET_BLOCK_LEN: usize = 16 << 10;
+/// Enough for a full block and one more name of the maximum length.
+const MAX_BLOCK_LEN: usize = 128 << 10;
 const COMPRESSION_LEVEL: i32 = 19;
 
 /// Positions in a list of releases.
 pub type ReleaseSet = BTreeSet<usize>;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Release {
-    /// As `torch.__version__` has it, such as `2.9.1+cu128`.
+pub struct TorchRelease {
+    /// The value of `torch.__version__`, such as `2.9.1+cu128`.
     pub version: String,
     /// Whether `torch==VERSION`, with no local part, installs this build from PyPI.
     pub on_pypi: bool,
     pub machine: String,
     pub cuda: Option<Version>,
     pub cxx11_abi: bool,
-    /// What most of its kernels are compiled to.
+    /// The GPU architectures that most of the kernels are compiled for.
     pub gpu_code: Vec<DeviceCode>,
     pub pythons: BTreeSet<Version>,
-    /// The newest glibc symbol version that it needs.
+    /// The newest glibc symbol version that the build needs.
     pub glibc: Option<Version>,
-    /// Its `Requires-Dist` lines that name NVIDIA's wheels.
+    /// The `Requires-Dist` lines that name NVIDIA's wheels.
     pub requires: Vec<String>,
 }
 
 #[derive(Debug, Default)]
-pub struct Index {
+pub struct TorchIndex {
     header: Header,
     blocks: Cow<'static, [u8]>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct Header {
-    releases: Vec<Release>,
+    releases: Vec<TorchRelease>,
     /// Each distinct set of releases that exports some name.
     patterns: Vec<Vec<usize>>,
     /// For each block, a key that sorts after all names before it, and the offset of its end.
@@ -60,26 +60,28 @@ struct Header {
 pub enum IndexError {
     #[error("not a torch index; `stackcheck index` makes one")]
     NotAnIndex,
-    #[error("an index of format {0}, and this stackcheck reads {major}.x; upgrade stackcheck", major = FORMAT.major)]
-    OtherFormat(semver::Version),
+    #[error(
+        "an index of format {0}, and this stackcheck reads {major}.x; upgrade stackcheck",
+        major = FORMAT.major
+    )]
+    UnsupportedFormat(semver::Version),
     #[error("a damaged torch index")]
     Damaged,
 }
 
-impl Index {
+impl TorchIndex {
     pub fn parse(bytes: Cow<'static, [u8]>) -> Result<Self, IndexError> {
         let mut lines = bytes.splitn(3, |&byte| byte == b'\n');
-        let format = lines
-            .next()
-            .and_then(|line| str::from_utf8(line).ok()?.strip_prefix(MAGIC)?.parse().ok());
+        let first_line = lines.next().and_then(|line| str::from_utf8(line).ok());
+        let format = first_line.and_then(|line| line.strip_prefix(MAGIC)?.parse().ok());
         let format: semver::Version = format.ok_or(IndexError::NotAnIndex)?;
         if format.major != FORMAT.major {
-            return Err(IndexError::OtherFormat(format));
+            return Err(IndexError::UnsupportedFormat(format));
         }
         let (header, blocks) = lines.collect_tuple().ok_or(IndexError::Damaged)?;
         let header: Header = serde_json::from_slice(header).map_err(|_| IndexError::Damaged)?;
         let ends = || header.blocks.iter().map(|(_, end)| *end);
-        let is_sound = ends().is_sorted()
+        let is_valid = ends().is_sorted()
             && ends().next_back().unwrap_or(0) == blocks.len()
             && header.patterns.iter().flatten().all(|&release| release < header.releases.len());
         let start = bytes.len() - blocks.len();
@@ -87,26 +89,25 @@ impl Index {
             Cow::Borrowed(bytes) => Cow::Borrowed(&bytes[start..]),
             Cow::Owned(mut bytes) => Cow::Owned(bytes.split_off(start)),
         };
-        is_sound.then_some(Self { header, blocks }).ok_or(IndexError::Damaged)
+        is_valid.then_some(Self { header, blocks }).ok_or(IndexError::Damaged)
     }
 
-    pub fn releases(&self) -> &[Release] {
+    pub fn releases(&self) -> &[TorchRelease] {
         &self.header.releases
     }
 
-    /// The releases that export each of `names`. Names that none exports are left out.
+    /// Returns the releases that export each of `names`. Names that no release exports are omitted.
     pub fn lookup<'a>(
         &self,
         names: &BTreeSet<&'a str>,
     ) -> Result<Vec<(&'a str, &[usize])>, IndexError> {
-        let by_block = names.iter().copied().into_group_map_by(|name| self.block_of(name));
+        let by_block = names.iter().copied().into_group_map_by(|name| self.find_block(name));
         let in_block = |(block, wanted): (usize, Vec<&'a str>)| {
             let (mut found, mut wanted) = (Vec::new(), wanted.into_iter().peekable());
             self.scan(block, |name, releases| {
                 while wanted.next_if(|next| next.as_bytes() < name).is_some() {}
-                found.extend(
-                    wanted.next_if(|next| next.as_bytes() == name).map(|found| (found, releases)),
-                );
+                let matched = wanted.next_if(|next| next.as_bytes() == name);
+                found.extend(matched.map(|name| (name, releases)));
             })?;
             Ok(found)
         };
@@ -115,7 +116,7 @@ impl Index {
 
     pub fn starting_with(&self, prefix: &str) -> Result<Vec<(String, &[usize])>, IndexError> {
         let mut found = Vec::new();
-        for block in self.block_of(prefix)..=self.block_of(&format!("{prefix}{}", char::MAX)) {
+        for block in self.find_block(prefix)..=self.find_block(&format!("{prefix}{}", char::MAX)) {
             self.scan(block, |name, releases| {
                 if name.starts_with(prefix.as_bytes()) {
                     found.push((String::from_utf8_lossy(name).into_owned(), releases));
@@ -125,38 +126,30 @@ impl Index {
         Ok(found)
     }
 
-    /// Inflates every block, to refuse a damaged file before it is relied on.
+    /// Inflates every block, to detect a damaged file before it is used.
     pub fn verify(&self) -> Result<(), IndexError> {
-        (0..self.header.blocks.len())
-            .into_par_iter()
-            .try_for_each(|block| self.scan(block, |_, _| {}))
+        let blocks = (0..self.header.blocks.len()).into_par_iter();
+        blocks.try_for_each(|block| self.scan(block, |_, _| {}))
     }
 
-    /// The bytes of an index that also has these builds. One of the same version is replaced.
-    pub fn with(&self, added: Vec<(Release, BTreeSet<String>)>) -> Result<Vec<u8>, IndexError> {
-        let key = |release: &Release| {
-            (
-                release.version.parse::<pep440_rs::Version>().ok(),
-                release.version.clone(),
-                release.machine.clone(),
-            )
+    /// Encodes a copy of the index with `added` builds, which replace builds of the same version.
+    pub fn encode_with(
+        &self,
+        added: Vec<(TorchRelease, BTreeSet<String>)>,
+    ) -> Result<Vec<u8>, IndexError> {
+        let key = |TorchRelease { version, machine, .. }: &TorchRelease| {
+            (version.parse::<pep440_rs::Version>().ok(), version.clone(), machine.clone())
         };
         let all = self.releases().iter().chain(added.iter().map(|(release, _)| release));
         let by_key: BTreeMap<_, _> = all.map(|release| (key(release), release.clone())).collect();
-        let position = |release: &Release| by_key.range(..key(release)).count();
+        let position = |release: &TorchRelease| by_key.range(..key(release)).count();
         let replaced: ReleaseSet = added.iter().map(|(release, _)| position(release)).collect();
         let moved = self.releases().iter().map(position).collect_vec();
 
         let mut names: BTreeMap<String, Vec<usize>> = BTreeMap::new();
         for (name, releases) in self.starting_with("")? {
-            names.insert(
-                name,
-                releases
-                    .iter()
-                    .map(|&old| moved[old])
-                    .filter(|position| !replaced.contains(position))
-                    .collect(),
-            );
+            let positions = releases.iter().map(|&old| moved[old]);
+            names.insert(name, positions.filter(|it| !replaced.contains(it)).collect());
         }
         for (release, exports) in added {
             let release = position(&release);
@@ -166,7 +159,7 @@ impl Index {
         Ok(encode(by_key.into_values().collect(), names))
     }
 
-    fn block_of(&self, name: &str) -> usize {
+    fn find_block(&self, name: &str) -> usize {
         self.header.blocks.partition_point(|(key, _)| key.as_str() <= name).saturating_sub(1)
     }
 
@@ -177,7 +170,7 @@ impl Index {
     ) -> Result<(), IndexError> {
         let Some((_, end)) = self.header.blocks.get(block) else { return Ok(()) };
         let start = block.checked_sub(1).map_or(0, |previous| self.header.blocks[previous].1);
-        let bytes = zstd::bulk::decompress(&self.blocks[start..*end], BLOCK_LIMIT)
+        let bytes = zstd::bulk::decompress(&self.blocks[start..*end], MAX_BLOCK_LEN)
             .map_err(|_| IndexError::Damaged)?;
         let (mut name, mut rest) = (Vec::new(), &bytes[..]);
         while !rest.is_empty() {
@@ -196,14 +189,14 @@ impl Index {
     }
 }
 
-fn encode(releases: Vec<Release>, names: BTreeMap<String, Vec<usize>>) -> Vec<u8> {
+fn encode(releases: Vec<TorchRelease>, names: BTreeMap<String, Vec<usize>>) -> Vec<u8> {
     let mut header = Header { releases, ..Header::default() };
     let mut pattern_numbers = BTreeMap::new();
     let mut blocks: Vec<(String, Vec<u8>)> = Vec::new();
     let mut previous = "";
     for (name, releases) in &names {
         let mut shared = name.bytes().zip(previous.bytes()).take_while(|(a, b)| a == b).count();
-        if blocks.last().is_none_or(|(_, block)| block.len() >= BLOCK_TARGET) {
+        if blocks.last().is_none_or(|(_, block)| block.len() >= TARGET_BLOCK_LEN) {
             blocks.push((name.get(..=shared).unwrap_or(name).to_owned(), Vec::new()));
             shared = 0;
         }
@@ -238,54 +231,50 @@ fn encode(releases: Vec<Release>, names: BTreeMap<String, Vec<usize>>) -> Vec<u8
 mod tests {
     use super::*;
 
-    fn release(version: &str, names: impl Iterator<Item = usize>) -> (Release, BTreeSet<String>) {
+    fn release(
+        version: &str,
+        names: impl Iterator<Item = usize>,
+    ) -> (TorchRelease, BTreeSet<String>) {
         let json = serde_json::json!({
             "version": version, "on_pypi": true, "machine": "x86_64", "cxx11_abi": true,
             "gpu_code": [], "pythons": [], "requires": [],
         });
-        (
-            serde_json::from_value(json).unwrap(),
-            names.map(|number| format!("name{number}")).collect(),
-        )
+        let names = names.map(|number| format!("name{number}")).collect();
+        (serde_json::from_value(json).unwrap(), names)
     }
 
-    fn parse(bytes: Vec<u8>) -> Result<Index, IndexError> {
-        Index::parse(bytes.into())
+    fn parse(bytes: Vec<u8>) -> Result<TorchIndex, IndexError> {
+        TorchIndex::parse(bytes.into())
     }
 
     #[test]
-    fn every_name_is_found_across_blocks_after_releases_are_added_and_replaced() {
-        let first =
-            Index::default().with(vec![release("2.10.0", 0..10), release("2.11.0", 5000..9000)]);
-        let both = parse(first.unwrap())
-            .unwrap()
-            .with(vec![release("2.9.0", 0..6000), release("2.10.0", 1..2)]);
+    fn finds_every_name_after_adding_and_replacing_releases() {
+        let first = TorchIndex::default()
+            .encode_with(vec![release("2.10.0", 0..10), release("2.11.0", 5000..9000)]);
+        let added = vec![release("2.9.0", 0..6000), release("2.10.0", 1..2)];
+        let both = parse(first.unwrap()).unwrap().encode_with(added);
         let index = parse(both.unwrap()).unwrap();
         assert!(index.header.blocks.len() > 2);
-        assert_eq!(
-            index.releases().iter().map(|release| &release.version).collect_vec(),
-            ["2.9.0", "2.10.0", "2.11.0"]
-        );
+        let versions = index.releases().iter().map(|release| &release.version).collect_vec();
+        assert_eq!(versions, ["2.9.0", "2.10.0", "2.11.0"]);
 
         let names = (0..10_000).map(|number| format!("name{number}")).collect_vec();
-        let found: BTreeMap<_, _> = index
-            .lookup(&names.iter().map(String::as_str).collect())
-            .unwrap()
-            .into_iter()
-            .collect();
+        let found = index.lookup(&names.iter().map(String::as_str).collect()).unwrap();
+        let found = BTreeMap::from_iter(found);
         assert_eq!(found.len(), 9000);
-        assert_eq!(
-            [found["name0"], found["name1"], found["name5500"]],
-            [&[0][..], &[0, 1], &[0, 2]]
-        );
+        let releases = ["name0", "name1", "name5500"].map(|name| found[name]);
+        assert_eq!(releases, [&[0][..], &[0, 1], &[0, 2]]);
         assert_eq!(index.starting_with("name8").unwrap().len(), 1111);
     }
 
     #[test]
-    fn other_files_are_refused_by_name() {
-        let mut bytes = Index::default().with(vec![release("2.9.0", 0..50)]).unwrap();
+    fn rejects_foreign_and_damaged_files() {
+        let mut bytes = TorchIndex::default().encode_with(vec![release("2.9.0", 0..50)]).unwrap();
         assert!(matches!(parse(b"hello".into()), Err(IndexError::NotAnIndex)));
-        assert!(matches!(parse(format!("{MAGIC}2.0.0\n").into()), Err(IndexError::OtherFormat(_))));
+        assert!(matches!(
+            parse(format!("{MAGIC}2.0.0\n").into()),
+            Err(IndexError::UnsupportedFormat(_))
+        ));
         assert!(matches!(parse(bytes[..bytes.len() - 1].into()), Err(IndexError::Damaged)));
         let middle = bytes.len() - 20;
         bytes[middle] ^= 1;

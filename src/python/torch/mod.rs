@@ -1,4 +1,4 @@
-//! torch: what a build is, what importing it loads, and which releases export which symbols.
+//! Identifies torch builds, what importing torch loads, and which releases export which symbols.
 
 mod build;
 pub mod fit;
@@ -7,6 +7,7 @@ pub mod installed;
 pub mod layouts;
 mod preloads;
 pub mod releases;
+pub mod variant;
 
-pub use self::build::{Build, public_version};
+pub use self::build::{TorchBuild, public_version};
 pub use self::preloads::{Preload, Preloads};

@@ -1,14 +1,15 @@
-//! The JSON report. Its keys are a contract: later releases add to them, and rename none.
+//! Renders the JSON report. Its keys are stable: later releases may add keys, but rename none.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::checks::{Confidence, Detail, Fix, Layer, Severity, Skipped};
 use crate::fix::Plan;
-use crate::report::{Entry, Scope};
+use crate::report::{ProjectScope, ReportEntry};
 use crate::source::Location;
 
 const SCHEMA_VERSION: u32 = 1;
@@ -21,30 +22,31 @@ struct Report<'a> {
     command: &'static str,
     /// What was checked, such as an environment's path.
     subject: &'a str,
-    /// Present for a lock, and for an environment that has a project.
+    /// The parts that were checked. Present for a lock, or an environment that has a project.
     #[serde(skip_serializing_if = "Option::is_none")]
-    scope: Option<&'a Scope>,
+    scope: Option<&'a ProjectScope>,
     verdict: Verdict,
-    /// What was found in each layer that was looked at.
+    /// A one-line description of each layer that was checked.
     #[schemars(with = "BTreeMap<String, String>")]
     layers: &'a BTreeMap<Layer, String>,
-    /// The worst first.
+    /// The findings, worst first.
     findings: Vec<Finding<'a>>,
     skipped: &'a [Skipped],
-    /// What the command collected. The keys depend on the command.
+    /// The data that the command collected. The keys depend on the command.
     facts: &'a BTreeMap<&'static str, Value>,
-    /// For `gate`, each subject on each target. Their findings are in `findings`.
-    results: Vec<Outcome<'a>>,
-    /// Only `fix` has one.
+    /// For `gate`, the result of each subject on each target. Their findings are in `findings`.
+    results: Vec<PartResult<'a>>,
+    /// The plan. Present only for `fix`.
     #[serde(skip_serializing_if = "Option::is_none")]
     plan: Option<&'a Plan>,
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Outcome<'a> {
+#[schemars(rename = "Outcome")]
+struct PartResult<'a> {
     subject: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    scope: Option<&'a Scope>,
+    scope: Option<&'a ProjectScope>,
     target: Option<&'a str>,
     verdict: Verdict,
     #[schemars(with = "BTreeMap<String, String>")]
@@ -62,34 +64,35 @@ enum Verdict {
 
 #[derive(Serialize, JsonSchema)]
 struct Finding<'a> {
-    /// `stackcheck explain CODE` describes it.
+    /// The kind of finding, which `stackcheck explain CODE` describes.
     code: &'static str,
     severity: Severity,
     confidence: Confidence,
-    /// The name of the rule that gave it its severity. docs/severity.md lists them.
+    /// The name of the rule that decided the severity. docs/severity.md lists the rules.
     rule: &'static str,
     message: &'a str,
-    /// The environment, wheel, image or machine that it is about.
+    /// The environment, wheel, image or machine that the finding is about.
     subject: &'a str,
-    /// The policy's targets on which it holds. Only `gate` has them.
+    /// For `gate`, the policy's targets on which the finding was made.
     targets: Vec<&'a str>,
-    /// The package that it is about, which a waiver can name.
+    /// The package that the finding is about, which a waiver can name.
     package: Option<&'a str>,
-    /// Every package that it touches, that one among them.
+    /// Every package that is involved, including `package`.
     packages: &'a BTreeSet<String>,
     location: Option<&'a Location>,
-    /// The evidence in words, which may be shortened.
+    /// The evidence as text, which may be shortened.
     details: &'a [Detail],
     /// The evidence as data, never shortened. The keys depend on the code.
     evidence: &'a BTreeMap<String, Value>,
-    /// The best first.
+    /// The suggested fixes, best first.
     fixes: &'a [Fix],
-    /// The reason for which it was waived. A waived finding fails no run.
+    /// The waiver's reason, if the finding was waived. A waived finding does not fail the run.
     waiver: Option<&'a str>,
 }
 
 pub(super) fn render(report: &crate::report::Report) -> String {
-    let findings = report.entries().into_iter().map(|Entry { finding, owner, targets }| Finding {
+    let entries = report.entries().into_iter();
+    let findings = entries.map(|ReportEntry { finding, owner, targets }| Finding {
         code: finding.code.name(),
         severity: finding.severity,
         confidence: finding.confidence,
@@ -106,11 +109,11 @@ pub(super) fn render(report: &crate::report::Report) -> String {
         waiver: finding.waiver.as_deref(),
     });
     let verdict = |passed| if passed { Verdict::Pass } else { Verdict::Fail };
-    let results = report.parts.iter().map(|part| Outcome {
+    let results = report.parts.iter().map(|part| PartResult {
         subject: &part.subject,
         scope: part.scope.as_ref(),
         target: part.target.as_deref(),
-        verdict: verdict(report.accepts(part)),
+        verdict: verdict(report.part_passed(part)),
         layers: &part.layers,
         skipped: &part.skipped,
         facts: &part.facts,
@@ -133,7 +136,6 @@ pub(super) fn render(report: &crate::report::Report) -> String {
 }
 
 pub fn schema() -> String {
-    let generator =
-        schemars::generate::SchemaSettings::draft2020_12().for_serialize().into_generator();
+    let generator = SchemaSettings::draft2020_12().for_serialize().into_generator();
     format!("{:#}\n", generator.into_root_schema_for::<Report>().to_value())
 }

@@ -1,132 +1,123 @@
-//! GitHub's flavour of Markdown, for a job summary, a pull request or a bug report.
+//! Renders GitHub-flavoured Markdown, for a job summary, a pull request or a bug report.
 
-use std::fmt::{self, Display, Formatter};
+use std::fmt::{self, Formatter};
 
 use itertools::Itertools;
 
-use super::plan::{self, Part};
+use super::plan::{self, Block};
 use super::summary;
 use crate::checks::Fix;
-use crate::report::{Entry, Report, Section, Table};
+use crate::report::{Report, ReportEntry, ReportSection, Table};
 use crate::text::printable;
 
-pub(super) struct Markdown<'a> {
-    pub report: &'a Report,
-    pub verbose: bool,
-}
-
-impl Display for Markdown<'_> {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let Self { report, verbose } = *self;
-        writeln!(f, "## stackcheck {}: {}\n", report.command, inline(&report.subject))?;
-        summary::scope(report).iter().try_for_each(|it| writeln!(f, "{}\n", inline(it)))?;
-        if report.is_verdict {
-            writeln!(f, "**{}**\n", summary::verdict(report))?;
-        }
-        for table in summary::overview(report).iter().chain(&summary::scopes_of_parts(report)) {
-            write_table(f, table)?;
-        }
-        for section in &report.sections {
-            match section {
-                Section::Table(table) if table.verbose_only && !verbose => {}
-                Section::Table(table) => write_table(f, table)?,
-                Section::Text(text) => write_block(f, text.lines())?,
-            }
-        }
-        for entry in summary::shown(report, verbose) {
-            write_finding(f, &entry, plan::own_fixes(entry.finding, report), verbose)?;
-        }
-        for part in report.plan.iter().flat_map(|it| plan::parts(it, verbose)) {
-            match part {
-                Part::Heading(text) => writeln!(f, "### {}\n", inline(&text))?,
-                Part::Table(table) => write_table(f, &table)?,
-                Part::Commands(lines) => write_block(f, lines)?,
-                Part::Diff(diff) => write_block(f, diff.lines())?,
-                Part::Lines(lines) => {
-                    write_block(f, lines.iter().map(|(label, text)| format!("{label}: {text}")))?
-                }
-                Part::Fixes(fixes) => write_fixes(f, fixes)?,
-            }
-        }
-        if !report.skipped.is_empty() {
-            writeln!(f, "### Not checked\n")?;
-            for skipped in &report.skipped {
-                writeln!(f, "- {}: {}", skipped.check, inline(&skipped.reason))?;
-            }
-        }
-        Ok(())
+pub(super) fn write(f: &mut Formatter, report: &Report, verbose: bool) -> fmt::Result {
+    writeln!(f, "## stackcheck {}: {}\n", report.command, escape(&report.subject))?;
+    summary::scope(report).iter().try_for_each(|it| writeln!(f, "{}\n", escape(it)))?;
+    if report.shows_verdict {
+        writeln!(f, "**{}**\n", summary::verdict(report))?;
     }
+    summary::overview_tables(report).try_for_each(|table| write_table(f, &table))?;
+    for section in &report.sections {
+        match section {
+            ReportSection::Table(table) if table.verbose_only && !verbose => {}
+            ReportSection::Table(table) => write_table(f, table)?,
+            ReportSection::Text(text) => write_code(f, text.lines())?,
+        }
+    }
+    for entry in summary::visible_entries(report, verbose) {
+        write_finding(f, &entry, plan::visible_fixes(entry.finding, report), verbose)?;
+    }
+    for block in report.plan.iter().flat_map(|it| plan::blocks(it, verbose)) {
+        match block {
+            Block::Heading(text) => writeln!(f, "### {}\n", escape(&text))?,
+            Block::Table(table) => write_table(f, &table)?,
+            Block::Commands(lines) => write_code(f, lines)?,
+            Block::Diff(diff) => write_code(f, diff.lines())?,
+            Block::Lines(lines) => write_code(f, lines)?,
+            Block::Fixes(fixes) => write_fixes(f, fixes)?,
+        }
+    }
+    if !report.skipped.is_empty() {
+        writeln!(f, "### Not checked\n")?;
+    }
+    report.skipped.iter().try_for_each(|it| writeln!(f, "- {}: {}", it.check, escape(&it.reason)))
 }
 
 fn write_table(f: &mut Formatter, table: &Table) -> fmt::Result {
-    let row =
-        |cells: &[String]| cells.iter().map(|cell| inline(cell).replace('|', r"\|")).join(" | ");
+    let row = |cells: &[String]| cells.iter().map(|it| escape(it).replace('|', r"\|")).join(" | ");
     writeln!(f, "| {} |\n|{}", row(&table.header), "---|".repeat(table.header.len()))?;
     table.rows.iter().try_for_each(|cells| writeln!(f, "| {} |", row(cells)))?;
     writeln!(f)
 }
 
-fn write_finding(f: &mut Formatter, entry: &Entry, fixes: &[Fix], verbose: bool) -> fmt::Result {
+fn write_finding(
+    f: &mut Formatter,
+    entry: &ReportEntry,
+    fixes: &[Fix],
+    verbose: bool,
+) -> fmt::Result {
     let finding = entry.finding;
-    let (label, message) = (summary::label(finding), inline(&finding.message));
-    writeln!(f, "### {label} `{}`: {message}{}\n", finding.code, summary::doubt(finding))?;
+    let (label, message) = (summary::severity_label(finding), escape(&finding.message));
+    writeln!(
+        f,
+        "### {label} `{}`: {message}{}\n",
+        finding.code,
+        summary::confidence_suffix(finding)
+    )?;
     if let Some(scope) = entry.scope() {
-        writeln!(f, "In {}\n", inline(&scope))?;
+        writeln!(f, "In {}\n", escape(&scope))?;
     }
-    if let Some(place) = &finding.location
-        && let Some(line) = place.line
+    if let Some(location) = &finding.location
+        && let Some(line) = location.line
     {
-        writeln!(f, "At {}, line {line}\n", inline(&place.path))?;
+        writeln!(f, "At {}, line {line}\n", escape(&location.path))?;
     }
-    write_block(f, summary::detail_lines(finding, verbose))?;
+    write_code(f, summary::detail_lines(finding, verbose))?;
     if let Some(reason) = &finding.waiver {
-        return writeln!(f, "**Waived:** {}\n", inline(reason));
+        return writeln!(f, "**Waived:** {}\n", escape(reason));
     }
     write_fixes(f, fixes)
 }
 
 fn write_fixes(f: &mut Formatter, fixes: &[Fix]) -> fmt::Result {
     for (index, fix) in fixes.iter().enumerate() {
-        writeln!(f, "**{}:** {}\n", if index == 0 { "Fix" } else { "Or" }, inline(&fix.summary))?;
-        write_block(f, &fix.commands)?;
+        writeln!(f, "**{}:** {}\n", if index == 0 { "Fix" } else { "Or" }, escape(&fix.summary))?;
+        write_code(f, &fix.commands)?;
     }
     Ok(())
 }
 
-fn write_block(f: &mut Formatter, lines: impl IntoIterator<Item = impl AsRef<str>>) -> fmt::Result {
-    let text = lines
-        .into_iter()
-        .map(|line| line.as_ref().split('\t').map(printable).join("\t"))
-        .join("\n");
+fn write_code(f: &mut Formatter, lines: impl IntoIterator<Item = impl AsRef<str>>) -> fmt::Result {
+    let escape_line = |line: &str| line.split('\t').map(printable).join("\t");
+    let text = lines.into_iter().map(|line| escape_line(line.as_ref())).join("\n");
     if text.is_empty() {
         return Ok(());
     }
-    let fence = fence_for(&text, 3);
+    let fence = code_fence(&text, 3);
     writeln!(f, "{fence}\n{text}\n{fence}\n")
 }
 
-/// Text as it is if no renderer acts on any of it, and else as code. Backslashes would not do:
-/// GitHub makes links of addresses and of `@names` after it has removed them.
-fn inline(text: &str) -> String {
+/// Wraps `text` in a code span if Markdown could interpret any of it. Backslash escapes are not
+/// enough, because GitHub removes them before it turns URLs and `@names` into links.
+fn escape(text: &str) -> String {
     let text = printable(text);
-    let is_inert = |(before, c): (char, char)| {
-        c.is_alphanumeric()
-            || " ,.;:'\"()+-/=".contains(c)
-            || (c == '_' && before.is_alphanumeric())
+    let is_plain = |(before, c): (char, char)| match c {
+        '_' => before.is_alphanumeric(),
+        _ => c.is_alphanumeric() || " ,.;:'\"()+-/=".contains(c),
     };
-    let has_address = text.contains("://") || text.to_lowercase().contains("www.");
-    if !has_address && [' '].into_iter().chain(text.chars()).tuple_windows().all(is_inert) {
+    let has_url = text.contains("://") || text.to_lowercase().contains("www.");
+    if !has_url && [' '].into_iter().chain(text.chars()).tuple_windows().all(is_plain) {
         return text.into_owned();
     }
-    let fence = fence_for(&text, 1);
-    let gap = if text.contains('`') { " " } else { "" };
-    format!("{fence}{gap}{text}{gap}{fence}")
+    let fence = code_fence(&text, 1);
+    let padding = if text.contains('`') { " " } else { "" };
+    format!("{fence}{padding}{text}{padding}{fence}")
 }
 
-/// More backticks than any run in `text`.
-fn fence_for(text: &str, least: usize) -> String {
+/// Returns a run of backticks that is longer than any run in `text`.
+fn code_fence(text: &str, min_length: usize) -> String {
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    "`".repeat(least.max(longest + 1))
+    "`".repeat(min_length.max(longest + 1))
 }
 
 #[cfg(test)]
@@ -134,11 +125,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn whatever_could_act_becomes_code() {
-        assert_eq!(inline("torch 2.10.0+cu128 (sm_120)"), "torch 2.10.0+cu128 (sm_120)");
+    fn wraps_markup_in_code_span() {
+        assert_eq!(escape("torch 2.10.0+cu128 (sm_120)"), "torch 2.10.0+cu128 (sm_120)");
         for text in ["<b>", "[a](b)", "_a_", "@name", "https://a.example", "*a*", "&lt;", "#1"] {
-            assert_eq!(inline(text), format!("`{text}`"));
+            assert_eq!(escape(text), format!("`{text}`"));
         }
-        assert_eq!(inline("a``b\n"), r"``` a``b\n ```");
+        assert_eq!(escape("a``b\n"), r"``` a``b\n ```");
     }
 }

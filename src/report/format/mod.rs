@@ -1,4 +1,4 @@
-//! The output formats, one a file.
+//! Renders a report. Each output format has a file of its own.
 
 mod checkout;
 mod github;
@@ -10,6 +10,8 @@ mod prometheus;
 mod sarif;
 mod summary;
 mod text;
+
+use std::fmt;
 
 use self::checkout::Checkout;
 pub use self::json::schema as json_schema;
@@ -28,15 +30,15 @@ pub enum Format {
 }
 
 impl Format {
-    /// Text holds colour codes, which the stream that it is written to keeps or strips.
+    /// Renders `report`. Text contains colour codes, which the output stream keeps or strips.
     pub fn render(self, report: &Report, verbose: bool) -> String {
         match self {
-            Self::Text => text::Text { report, verbose }.to_string(),
+            Self::Text => fmt::from_fn(|f| text::write(f, report, verbose)).to_string(),
             Self::Json => json::render(report),
-            Self::Sarif => sarif::render(report, &Checkout::of_this_run()),
+            Self::Sarif => sarif::render(report, &Checkout::from_env()),
             Self::Junit => junit::render(report),
-            Self::Markdown => markdown::Markdown { report, verbose }.to_string(),
-            Self::Github => github::render(report, &Checkout::of_this_run(), verbose),
+            Self::Markdown => fmt::from_fn(|f| markdown::write(f, report, verbose)).to_string(),
+            Self::Github => github::render(report, &Checkout::from_env(), verbose),
             Self::Prometheus => prometheus::render(report),
         }
     }

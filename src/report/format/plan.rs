@@ -1,94 +1,78 @@
-//! The parts in which people read a plan, in any format.
+//! Lays out a fix plan as blocks, which the text and Markdown formats render.
 
 use indicatif::DecimalBytes;
-use itertools::Itertools;
+use itertools::chain;
 
 use crate::checks::{Finding, Fix};
 use crate::fix::{Conflict, PackageChange, Plan};
 use crate::report::{Report, Table};
-use crate::text::{count, quote, some};
+use crate::text::{count, list_first, quote};
 
-pub(super) enum Part<'a> {
+pub(super) enum Block<'a> {
     Heading(String),
     Table(Table),
     Commands(&'a [String]),
     Diff(&'a str),
-    /// Each after its label.
-    Lines(Vec<(&'static str, String)>),
+    Lines(Vec<String>),
     Fixes(&'a [Fix]),
 }
 
-/// A finding's own fixes would compete with a plan that has answered for it.
-pub(super) fn own_fixes<'a>(finding: &'a Finding, report: &Report) -> &'a [Fix] {
-    let is_answered = |plan: &Plan| {
+/// Returns a finding's fixes, unless they would compete with a plan that covers the finding.
+pub(super) fn visible_fixes<'a>(finding: &'a Finding, report: &Report) -> &'a [Fix] {
+    let covers_finding = |plan: &Plan| {
         let remains = plan.remaining.iter().any(|it| it.message == finding.message);
-        let is_touched = plan.changes.iter().any(|it| finding.packages.contains(&it.package));
+        let is_changed = plan.changes.iter().any(|it| finding.packages.contains(&it.package));
         let has_conflict = plan.conflicts.iter().any(|it| it.need == finding.message);
         plan.applied.is_none()
-            && (has_conflict || !remains && (is_touched || report.fails(finding)))
+            && (has_conflict || !remains && (is_changed || report.is_failure(finding)))
     };
-    if report.plan.as_ref().is_some_and(is_answered) { &[] } else { &finding.fixes }
+    if report.plan.as_ref().is_some_and(covers_finding) { &[] } else { &finding.fixes }
 }
 
-pub(super) fn parts(plan: &Plan, verbose: bool) -> Vec<Part<'_>> {
-    let mut parts = vec![Part::Heading(heading(plan))];
-    let (shown, implied): (Vec<_>, Vec<_>) =
-        plan.changes.iter().partition(|it| verbose || !it.is_implied);
-    let others = (!implied.is_empty()).then(|| {
-        let names = some(implied.iter().map(|it| &it.package), 2);
-        vec![
-            format!("{} more", implied.len()),
-            String::new(),
-            String::new(),
-            format!("they follow from those: {names}"),
-        ]
-    });
-    let rows = shown.into_iter().map(row).chain(others).collect_vec();
-    // `--apply` showed the changes before it made them.
-    let is_news = verbose || plan.applied.is_none();
-    parts.extend(
-        (is_news && !rows.is_empty())
-            .then(|| Part::Table(Table::new(&["Package", "From", "To", "Why"], rows))),
-    );
-    parts.extend(plan.edits.iter().filter(|_| is_news).map(|edit| Part::Diff(&edit.diff)));
-    match &plan.applied {
-        None => parts.push(Part::Commands(&plan.commands)),
-        Some(applied) => {
-            parts.push(Part::Lines(
-                applied
-                    .undo
-                    .iter()
-                    .map(|script| ("to undo", format!("bash {}", quote(script))))
-                    .collect(),
-            ));
-            if !applied.left.is_empty() {
-                parts.extend([
-                    Part::Heading("Left for you to run".into()),
-                    Part::Commands(&applied.left),
-                ]);
-            }
+pub(super) fn blocks(plan: &Plan, verbose: bool) -> Vec<Block<'_>> {
+    let mut blocks = vec![Block::Heading(heading(plan))];
+    // `--apply` has already shown the changes, before making them.
+    if verbose || plan.applied.is_none() {
+        blocks.extend(changes_table(&plan.changes, verbose).non_empty().map(Block::Table));
+        blocks.extend(plan.edits.iter().map(|edit| Block::Diff(&edit.diff)));
+    }
+    if let Some(applied) = &plan.applied {
+        let undo = applied.undo.iter().map(|script| format!("to undo: bash {}", quote(script)));
+        blocks.push(Block::Lines(undo.collect()));
+        if !applied.left.is_empty() {
+            blocks.push(Block::Heading("Left for you to run".into()));
+            blocks.push(Block::Commands(&applied.left));
         }
+    } else {
+        blocks.push(Block::Commands(&plan.commands));
     }
-    let remaining = plan
-        .remaining
-        .iter()
-        .filter(|it| plan.conflicts.iter().all(|conflict| conflict.need != it.message));
-    let lines = (plan.unverified.iter().map(|why| ("not checked", why.clone())))
-        .chain(remaining.map(|it| ("remains", it.message.clone())))
-        .chain(plan.not_considered.iter().map(|what| ("not considered", what.clone())));
-    parts.push(Part::Lines(lines.collect()));
+    let has_conflict = |message: &str| plan.conflicts.iter().any(|it| it.need == message);
+    let remaining = plan.remaining.iter().filter(|it| !has_conflict(&it.message));
+    let caveats = chain!(
+        plan.unverified.iter().map(|reason| format!("not checked: {reason}")),
+        remaining.map(|error| format!("remains: {}", error.message)),
+        plan.not_considered.iter().map(|it| format!("not considered: {it}")),
+    );
+    blocks.push(Block::Lines(caveats.collect()));
     for Conflict { need, against, nearest, fixes } in &plan.conflicts {
-        let lines = against
-            .iter()
-            .map(|it| ("because", it.clone()))
-            .chain(nearest.iter().map(|it| ("nearest", it.clone())));
-        parts.extend([
-            Part::Heading(format!("No plan fixes this: {need}")),
-            Part::Lines(lines.collect()),
-            Part::Fixes(fixes),
-        ]);
+        let reasons = against.iter().map(|reason| format!("because: {reason}"));
+        let lines = reasons.chain(nearest.iter().map(|it| format!("nearest: {it}")));
+        let heading = Block::Heading(format!("No plan fixes this: {need}"));
+        blocks.extend([heading, Block::Lines(lines.collect()), Block::Fixes(fixes)]);
     }
-    parts
+    blocks
+}
+
+/// Lists the changes. Unless `verbose` is set, those that follow from other changes share one row.
+fn changes_table(changes: &[PackageChange], verbose: bool) -> Table {
+    let (shown, implied): (Vec<_>, Vec<_>) =
+        changes.iter().partition(|it| verbose || !it.is_implied);
+    let last_row = (!implied.is_empty()).then(|| {
+        let names = list_first(implied.iter().map(|it| &it.package), 2);
+        let reason = format!("they follow from those: {names}");
+        vec![format!("{} more", implied.len()), String::new(), String::new(), reason]
+    });
+    Table::new(&["Package", "From", "To", "Why"], shown.into_iter().map(row).chain(last_row))
 }
 
 fn heading(plan: &Plan) -> String {
@@ -108,6 +92,6 @@ fn heading(plan: &Plan) -> String {
 }
 
 fn row(PackageChange { package, from, to, why, .. }: &PackageChange) -> Vec<String> {
-    let to = if to == from { "the same, anew" } else { to.as_deref().unwrap_or("removed") };
+    let to = if to == from { "reinstalled" } else { to.as_deref().unwrap_or("removed") };
     [package, from.as_deref().unwrap_or("-"), to, why].map(str::to_owned).into()
 }

@@ -1,6 +1,5 @@
-//! SARIF 2.1.0, for code scanning services.
+//! Renders SARIF 2.1.0, for code scanning services.
 
-use crate::source::Sha256;
 use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
@@ -8,8 +7,8 @@ use serde_json::{Value, json};
 use super::checkout::Checkout;
 use super::summary;
 use crate::checks::{Code, Skipped};
-use crate::report::{Entry, Report};
-use crate::source::Location;
+use crate::report::{Report, ReportEntry};
+use crate::source::{Location, Sha256};
 use crate::text::printable;
 
 const SCHEMA: &str =
@@ -20,6 +19,7 @@ const ESCAPED_IN_PATHS: &AsciiSet =
 pub(super) fn render(report: &Report, checkout: &Checkout) -> String {
     let entries = report.entries();
     let codes = entries.iter().map(|entry| entry.finding.code).unique();
+    let is_complete = report.findings.iter().all(|it| it.code != Code::CouldNotCheck);
     let log = json!({
         "$schema": SCHEMA,
         "version": "2.1.0",
@@ -30,7 +30,7 @@ pub(super) fn render(report: &Report, checkout: &Checkout) -> String {
                 "rules": codes.map(rule).collect_vec(),
             }},
             "invocations": [{
-                "executionSuccessful": report.findings.iter().all(|it| it.code != Code::CouldNotCheck),
+                "executionSuccessful": is_complete,
                 "toolExecutionNotifications": report.skipped.iter().map(notification).collect_vec(),
             }],
             "results": entries.iter().map(|entry| result(entry, checkout)).collect_vec(),
@@ -50,19 +50,20 @@ fn rule(code: Code) -> Value {
     })
 }
 
-fn result(entry: &Entry, checkout: &Checkout) -> Value {
-    let Entry { finding, owner, targets } = entry;
+fn result(entry: &ReportEntry, checkout: &Checkout) -> Value {
+    let ReportEntry { finding, owner, targets } = entry;
     let waivers =
-        finding.waiver.iter().map(|reason| json!({ "kind": "external", "justification": reason }));
-    // Many findings share one line of a policy, which is all that a service would tell them by.
-    let place = json!([owner.subject, finding.evidence.get("environment")]);
-    let identity = json!([finding.code, finding.message, place, targets]).to_string();
+        finding.waiver.iter().map(|it| json!({ "kind": "external", "justification": it }));
+    // Many findings share one line of a policy, so only a fingerprint can tell them apart.
+    let image_part = finding.evidence.get("environment").or(finding.evidence.get("program"));
+    let subject = json!([owner.subject, image_part]);
+    let fingerprint = json!([finding.code, finding.message, subject, targets]).to_string();
     json!({
         "ruleId": finding.code,
         "level": finding.severity,
-        "message": message(&summary::plain(finding, entry.scope())),
-        "locations": [location(&checkout.locate(entry.place()))],
-        "partialFingerprints": { "finding/v1": Sha256::of_bytes(identity).to_string() },
+        "message": message(&summary::plain_text(finding, entry.scope())),
+        "locations": [location(&checkout.relativise(entry.location()))],
+        "partialFingerprints": { "finding/v1": Sha256::of_bytes(fingerprint).to_string() },
         "suppressions": waivers.collect_vec(),
         "properties": {
             "subject": owner.subject,
@@ -79,31 +80,29 @@ fn notification(skipped: &Skipped) -> Value {
     json!({ "level": "note", "message": message(&text) })
 }
 
-/// Even SARIF's plain text has links, written `[text](target)`, and placeholders, written `{0}`.
+/// Builds a message, escaping what would be read as a placeholder (`{0}`) or link (`[a](b)`).
 fn message(text: &str) -> Value {
-    let text = text.replace('{', "{{").replace('}', "}}");
-    match text.contains("](") {
-        true => {
-            json!({ "text": text.replace('\\', r"\\").replace('[', r"\[").replace(']', r"\]") })
-        }
-        false => json!({ "text": text }),
+    let mut text = text.replace('{', "{{").replace('}', "}}");
+    if text.contains("](") {
+        text = text.replace('\\', r"\\").replace('[', r"\[").replace(']', r"\]");
     }
+    json!({ "text": text })
 }
 
 fn location(Location { path, line }: &Location) -> Value {
     let scheme = if path.starts_with('/') { "file://" } else { "" };
     let uri = format!("{scheme}{}", utf8_percent_encode(path, ESCAPED_IN_PATHS));
-    let mut place = json!({ "artifactLocation": { "uri": uri } });
+    let mut location = json!({ "artifactLocation": { "uri": uri } });
     if let Some(line) = line {
-        place["region"] = json!({ "startLine": line });
+        location["region"] = json!({ "startLine": line });
     }
-    json!({ "physicalLocation": place })
+    json!({ "physicalLocation": location })
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn braces_are_no_placeholder() {
+    fn escapes_braces() {
         assert_eq!(super::message("lib{0}.so")["text"], "lib{{0}}.so");
     }
 }

@@ -1,93 +1,85 @@
-//! The wording that the formats share.
+//! Builds the text and tables that several output formats share.
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
-use crate::checks::{Confidence, Detail, Finding, Layer, Severity};
-use crate::report::{Entry, Report, Table};
+use crate::checks::{Confidence, Detail, Finding, Severity};
+use crate::report::{Report, ReportEntry, Table};
 use crate::text::{count, printable};
 
-/// Such as `Failed: 1 error, 2 notes`.
+/// Returns a line such as `Failed: 1 error, 2 notes`.
 pub(super) fn verdict(report: &Report) -> String {
     let outcome = if report.passed() { "Passed" } else { "Failed" };
-    match tally(report.entries().iter().map(|entry| entry.finding)) {
-        Some(tally) => format!("{outcome}: {tally}"),
-        None => outcome.to_owned(),
-    }
+    let counts = count_findings(report.entries().iter().map(|entry| entry.finding));
+    counts.map_or(outcome.to_owned(), |counts| format!("{outcome}: {counts}"))
 }
 
-/// The table that opens a report: subjects by targets, or else the layers.
-pub(super) fn overview(report: &Report) -> Option<Table> {
-    if !report.parts.is_empty() {
-        return Some(parts_table(report));
-    }
-    let result = |layer: Layer| {
-        let findings = grave(report).filter(|finding| finding.code.page().layer == layer);
-        let elsewhere = || Some(format!("see {}", report.failed_through.get(&layer)?.title()));
-        tally(findings).or_else(elsewhere).unwrap_or_else(|| "ok".to_owned())
-    };
-    let rows = report.layers.iter();
-    let rows = rows.map(|(&layer, found)| vec![layer.title().into(), found.clone(), result(layer)]);
-    (!report.layers.is_empty()).then(|| Table::new(&["Layer", "Found", "Result"], rows))
+/// Returns the tables that open a report: one of its layers or, for a policy, two of its subjects.
+pub(super) fn overview_tables(report: &Report) -> impl Iterator<Item = Table> {
+    let results = if report.parts.is_empty() { layers_table(report) } else { parts_table(report) };
+    let scopes = report.parts.iter().filter_map(|it| Some(vec![it.subject.clone(), scope(it)?]));
+    let scopes = Table::new(&["Subject", "Checked as"], scopes.unique());
+    [results, scopes].into_iter().filter_map(Table::non_empty)
 }
 
-/// The project and the parts of it that were checked, if the subject has one.
+/// Describes the project, extras and groups that were checked, if the subject has a project.
 pub(super) fn scope(report: &Report) -> Option<String> {
     Some(report.scope.as_ref()?.summary(&report.subject)).filter(|it| !it.is_empty())
 }
 
-/// The same for each of a policy's subjects.
-pub(super) fn scopes_of_parts(report: &Report) -> Option<Table> {
-    let rows =
-        report.parts.iter().filter_map(|part| Some(vec![part.subject.clone(), scope(part)?]));
-    Some(Table::new(&["Subject", "Checked as"], rows.unique()))
-        .filter(|table| !table.rows.is_empty())
+fn layers_table(report: &Report) -> Table {
+    let rows = report.layers.iter().map(|(&layer, description)| {
+        let findings = warnings_and_errors(report).filter(|it| it.code.page().layer == layer);
+        let see_cause = || Some(format!("see {}", report.blocked_by.get(&layer)?.title()));
+        let result = count_findings(findings).or_else(see_cause).unwrap_or_else(|| "ok".into());
+        vec![layer.title().into(), description.clone(), result]
+    });
+    Table::new(&["Layer", "Found", "Result"], rows)
 }
 
 fn parts_table(report: &Report) -> Table {
     let targets = report.parts.iter().filter_map(|part| part.target.as_deref()).unique();
-    let header = ["Subject"].into_iter().chain(targets).collect_vec();
+    let header = chain(["Subject"], targets).collect_vec();
     let cell = |part: &Report| {
-        let outcome = if report.accepts(part) { "pass" } else { "FAIL" };
-        tally(grave(part)).map_or(outcome.to_owned(), |tally| format!("{outcome} ({tally})"))
+        let outcome = if report.part_passed(part) { "pass" } else { "FAIL" };
+        let counts = count_findings(warnings_and_errors(part));
+        counts.map_or(outcome.to_owned(), |counts| format!("{outcome} ({counts})"))
     };
-    let row = |parts: &[Report]| {
-        [parts[0].subject.clone()].into_iter().chain(parts.iter().map(cell)).collect()
-    };
+    let row =
+        |parts: &[Report]| chain([parts[0].subject.clone()], parts.iter().map(cell)).collect();
     Table::new(&header, report.parts.chunks((header.len() - 1).max(1)).map(row))
 }
 
-fn grave(report: &Report) -> impl Iterator<Item = &Finding> {
+pub(super) fn warnings_and_errors(report: &Report) -> impl Iterator<Item = &Finding> {
     report.findings.iter().filter(|finding| finding.severity > Severity::Note)
 }
 
-fn tally<'a>(findings: impl Iterator<Item = &'a Finding>) -> Option<String> {
-    let counts = findings
-        .counts_by(|finding| finding.waiver.is_none().then_some(finding.severity.to_string()));
-    let open = ["error", "warning", "note"].into_iter();
-    let open = open.filter_map(|name| Some(count(*counts.get(&Some(name.to_owned()))?, name)));
+/// Returns text such as `1 error, 2 waived`, or `None` if there are no findings.
+fn count_findings<'a>(findings: impl Iterator<Item = &'a Finding>) -> Option<String> {
+    let counts = findings.counts_by(|finding| finding.waiver.is_none().then_some(finding.severity));
+    let severities = [Severity::Error, Severity::Warning, Severity::Note].into_iter();
+    let active = severities.filter_map(|it| Some(count(*counts.get(&Some(it))?, &it.to_string())));
     let waived = counts.get(&None).map(|waived| format!("{waived} waived"));
-    (!counts.is_empty()).then(|| open.chain(waived).join(", "))
+    (!counts.is_empty()).then(|| active.chain(waived).join(", "))
 }
 
-/// The findings that people are shown.
-pub(super) fn shown(report: &Report, verbose: bool) -> impl Iterator<Item = Entry<'_>> {
-    report
-        .entries()
-        .into_iter()
-        .filter(move |entry| verbose || entry.finding.severity > Severity::Note)
+pub(super) fn visible_entries(
+    report: &Report,
+    verbose: bool,
+) -> impl Iterator<Item = ReportEntry<'_>> {
+    report.entries().into_iter().filter(move |it| verbose || it.finding.severity > Severity::Note)
 }
 
-/// Such as `error` or `waived error`.
-pub(super) fn label(finding: &Finding) -> String {
+/// Returns a label such as `error` or `waived error`.
+pub(super) fn severity_label(finding: &Finding) -> String {
     let waived = if finding.waiver.is_some() { "waived " } else { "" };
     format!("{waived}{}", finding.severity)
 }
 
-pub(super) fn doubt(finding: &Finding) -> &'static str {
+pub(super) fn confidence_suffix(finding: &Finding) -> &'static str {
     if finding.confidence == Confidence::Likely { " (likely)" } else { "" }
 }
 
-/// The details with their labels in a column, so that marks stand under what they mark.
+/// Formats the details with their labels padded, so that carets line up with the text above them.
 pub(super) fn detail_lines(finding: &Finding, verbose: bool) -> Vec<String> {
     let (name, reason) = &finding.rule;
     let rule = verbose.then(|| Detail { label: "rule", text: format!("{name}: {reason}") });
@@ -103,9 +95,9 @@ pub(super) fn fix_label(index: usize) -> &'static str {
     if index == 0 { "fix:" } else { " or:" }
 }
 
-/// All of a finding as plain text, for the formats that have one field for it.
-pub(super) fn plain(finding: &Finding, scope: Option<String>) -> String {
-    let mut lines = vec![format!("{}{}", finding.message, doubt(finding))];
+/// Formats a whole finding as plain text, for the formats that have a single message field.
+pub(super) fn plain_text(finding: &Finding, scope: Option<String>) -> String {
+    let mut lines = vec![format!("{}{}", finding.message, confidence_suffix(finding))];
     lines.extend(scope.map(|scope| format!("in {scope}")));
     lines.extend(detail_lines(finding, false));
     lines.extend(finding.waiver.iter().map(|reason| format!("waived: {reason}")));

@@ -1,72 +1,62 @@
-//! The report for a terminal or a CI log. It reads the same without colour.
+//! Renders a report for a terminal or a CI log. No information depends on colour.
 
 use std::fmt::{self, Display, Formatter};
 
 use anstyle::{AnsiColor, Style};
 use itertools::Itertools;
 
-use super::plan::{self, Part};
+use super::plan::{self, Block};
 use super::summary;
 use crate::checks::{Fix, Severity, Skipped};
 use crate::fix::Plan;
-use crate::report::{Entry, Report, Section, Table};
+use crate::report::{Report, ReportEntry, ReportSection, Table};
 use crate::text::printable;
 
 const BOLD: Style = Style::new().bold();
 const COMMAND: Style = AnsiColor::Green.on_default();
 
-pub(super) struct Text<'a> {
-    pub report: &'a Report,
-    pub verbose: bool,
-}
-
-impl Display for Text<'_> {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let Self { report, verbose } = *self;
-        let title = match report.command {
-            "env" => Some("Environment"),
-            "lock" => Some("Lock"),
-            "fix" => Some("Stack"),
-            "program" => Some("Program"),
-            "process" => Some("Process"),
-            _ => None,
-        };
-        if let Some(title) = title {
-            writeln!(f, "{BOLD}{title}{BOLD:#} {}", printable(&report.subject))?;
-            summary::scope(report).iter().try_for_each(|it| writeln!(f, "  {}", printable(it)))?;
-            writeln!(f)?;
-        }
-        for table in summary::overview(report).iter().chain(&summary::scopes_of_parts(report)) {
-            write_table(f, table)?;
-        }
-        for section in &report.sections {
-            match section {
-                Section::Table(table) if table.verbose_only && !verbose => {}
-                Section::Table(table) => write_table(f, table)?,
-                Section::Text(text) => {
-                    for line in text.lines() {
-                        writeln!(f, "{}", line.split('\t').map(printable).format("\t"))?;
-                    }
-                    writeln!(f)?;
+pub(super) fn write(f: &mut Formatter, report: &Report, verbose: bool) -> fmt::Result {
+    let title = match report.command {
+        "env" => Some("Environment"),
+        "lock" => Some("Lock"),
+        "fix" => Some("Stack"),
+        "program" => Some("Program"),
+        "process" => Some("Process"),
+        _ => None,
+    };
+    if let Some(title) = title {
+        writeln!(f, "{BOLD}{title}{BOLD:#} {}", printable(&report.subject))?;
+        summary::scope(report).iter().try_for_each(|it| writeln!(f, "  {}", printable(it)))?;
+        writeln!(f)?;
+    }
+    summary::overview_tables(report).try_for_each(|table| write_table(f, &table))?;
+    for section in &report.sections {
+        match section {
+            ReportSection::Table(table) if table.verbose_only && !verbose => {}
+            ReportSection::Table(table) => write_table(f, table)?,
+            ReportSection::Text(text) => {
+                for line in text.lines() {
+                    writeln!(f, "{}", line.split('\t').map(printable).format("\t"))?;
                 }
+                writeln!(f)?;
             }
         }
-        for entry in summary::shown(report, verbose) {
-            write_finding(f, &entry, plan::own_fixes(entry.finding, report), verbose)?;
-        }
-        write_skipped(f, &report.skipped, verbose)?;
-        report.plan.iter().try_for_each(|plan| PlanText { plan, verbose }.fmt(f))?;
-        if report.plan.as_ref().is_some_and(|it| it.applied.is_none() && !it.commands.is_empty()) {
-            writeln!(f, "Nothing was changed. `--apply` runs the steps that change packages.\n")?;
-        }
-        if !report.is_verdict {
-            return Ok(());
-        }
-        let hides_notes = !verbose
-            && report.entries().iter().any(|entry| entry.finding.severity == Severity::Note);
-        let hint = if hides_notes { " (--verbose shows notes)" } else { "" };
-        writeln!(f, "{BOLD}{}{BOLD:#}{hint}", summary::verdict(report))
     }
+    for entry in summary::visible_entries(report, verbose) {
+        write_finding(f, &entry, plan::visible_fixes(entry.finding, report), verbose)?;
+    }
+    write_skipped(f, &report.skipped, verbose)?;
+    report.plan.iter().try_for_each(|plan| PlanText { plan, verbose }.fmt(f))?;
+    if report.plan.as_ref().is_some_and(|it| it.applied.is_none() && !it.commands.is_empty()) {
+        writeln!(f, "Nothing was changed. `--apply` runs the steps that change packages.\n")?;
+    }
+    if !report.shows_verdict {
+        return Ok(());
+    }
+    let is_note = |entry: &ReportEntry| entry.finding.severity == Severity::Note;
+    let hides_notes = !verbose && report.entries().iter().any(is_note);
+    let hint = if hides_notes { " (--verbose shows notes)" } else { "" };
+    writeln!(f, "{BOLD}{}{BOLD:#}{hint}", summary::verdict(report))
 }
 
 #[derive(Debug)]
@@ -77,37 +67,29 @@ pub struct PlanText<'a> {
 
 impl Display for PlanText<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        plan::parts(self.plan, self.verbose).into_iter().try_for_each(|part| match part {
-            Part::Heading(text) => writeln!(f, "{BOLD}{}{BOLD:#}\n", printable(&text)),
-            Part::Table(table) => write_table(f, &table),
-            Part::Commands(lines) => write_indented(
-                f,
-                lines.iter().map(|it| format!("{COMMAND}{}{COMMAND:#}", printable(it))),
-            ),
-            Part::Diff(diff) => {
-                write_indented(f, diff.lines().map(|it| printable(it).into_owned()))
-            }
-            Part::Lines(lines) => write_indented(
-                f,
-                lines.iter().map(|(label, text)| format!("{label}: {}", printable(text))),
-            ),
-            Part::Fixes(fixes) => write_fixes(f, fixes),
+        let command = |line: &String| format!("{COMMAND}{}{COMMAND:#}", printable(line));
+        plan::blocks(self.plan, self.verbose).into_iter().try_for_each(|block| match block {
+            Block::Heading(text) => writeln!(f, "{BOLD}{}{BOLD:#}\n", printable(&text)),
+            Block::Table(table) => write_table(f, &table),
+            Block::Commands(lines) => write_indented(f, lines.iter().map(command)),
+            Block::Diff(diff) => write_indented(f, diff.lines().map(printable)),
+            Block::Lines(lines) => write_indented(f, lines.iter().map(|line| printable(line))),
+            Block::Fixes(fixes) => write_fixes(f, fixes),
         })
     }
 }
 
-fn write_indented(f: &mut Formatter, lines: impl IntoIterator<Item = String>) -> fmt::Result {
+fn write_indented(f: &mut Formatter, lines: impl IntoIterator<Item = impl Display>) -> fmt::Result {
     let text = lines.into_iter().join("\n  ");
     if text.is_empty() { Ok(()) } else { writeln!(f, "  {text}\n") }
 }
 
-/// What every such run leaves out takes one line, so that the rest stands out.
+/// Lists the skipped checks. Routine skips share one line, so that the others stand out.
 fn write_skipped(f: &mut Formatter, skipped: &[Skipped], verbose: bool) -> fmt::Result {
     if skipped.is_empty() {
         return Ok(());
     }
-    let (brief, full): (Vec<_>, Vec<_>) =
-        skipped.iter().partition(|skipped| skipped.is_routine && !verbose);
+    let (brief, full): (Vec<_>, Vec<_>) = skipped.iter().partition(|it| it.is_routine && !verbose);
     let names = brief.iter().map(|skipped| skipped.check.to_string()).unique().join(", ");
     match names.is_empty() {
         true => writeln!(f, "{BOLD}Not checked{BOLD:#}")?,
@@ -132,7 +114,12 @@ fn write_table(f: &mut Formatter, table: &Table) -> fmt::Result {
     writeln!(f)
 }
 
-fn write_finding(f: &mut Formatter, entry: &Entry, fixes: &[Fix], verbose: bool) -> fmt::Result {
+fn write_finding(
+    f: &mut Formatter,
+    entry: &ReportEntry,
+    fixes: &[Fix],
+    verbose: bool,
+) -> fmt::Result {
     let finding = entry.finding;
     let colour = match (&finding.waiver, finding.severity) {
         (Some(_), _) => AnsiColor::Cyan,
@@ -141,16 +128,16 @@ fn write_finding(f: &mut Formatter, entry: &Entry, fixes: &[Fix], verbose: bool)
         (None, Severity::Note) => AnsiColor::Blue,
     };
     let style = colour.on_default().bold();
-    let (label, doubt) = (summary::label(finding), summary::doubt(finding));
+    let (label, suffix) = (summary::severity_label(finding), summary::confidence_suffix(finding));
     let message = printable(&finding.message);
-    writeln!(f, "{style}{label}[{}]{style:#}: {BOLD}{message}{BOLD:#}{doubt}", finding.code)?;
+    writeln!(f, "{style}{label}[{}]{style:#}: {BOLD}{message}{BOLD:#}{suffix}", finding.code)?;
     if let Some(scope) = entry.scope() {
         writeln!(f, "  --> {}", printable(&scope))?;
     }
-    if let Some(place) = &finding.location
-        && let Some(line) = place.line
+    if let Some(location) = &finding.location
+        && let Some(line) = location.line
     {
-        writeln!(f, "  --> {}:{line}", printable(&place.path))?;
+        writeln!(f, "  --> {}:{line}", printable(&location.path))?;
     }
     writeln!(f)?;
 

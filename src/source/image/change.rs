@@ -1,4 +1,4 @@
-//! What a layer does to the tree beneath it.
+//! Applies the entries of a layer, including whiteouts, to the tree of the lower layers.
 
 use std::ffi::OsStr;
 use std::io;
@@ -8,25 +8,25 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::source::archive::{Archive, Node};
-use crate::source::rights::Rights;
+use crate::source::permissions::Permissions;
 
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..wh..opq";
 
-/// One entry of a layer. `File` is what stands for a file's contents.
+/// One entry of a layer. The type `File` represents a regular file's contents.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Change<File> {
-    /// Not a `PathBuf`, which could be serialised only if it is UTF-8.
+pub(super) struct LayerEntry<File> {
+    /// The path as bytes, because serde can only serialise a `PathBuf` that is UTF-8.
     #[serde(with = "serde_bytes")]
     pub path: Vec<u8>,
-    pub rights: Rights,
+    pub perms: Permissions,
     pub content: Content<File>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Content<File> {
     File(File),
-    /// A file of this size, whose bytes cannot be had.
+    /// The size of a file whose contents are unavailable.
     Unread(u64),
     Folder,
     Link(Vec<u8>),
@@ -34,8 +34,8 @@ pub(super) enum Content<File> {
     Other,
 }
 
-impl<File> Change<File> {
-    pub fn map<Other>(self, convert: impl FnOnce(File) -> Other) -> Change<Other> {
+impl<File> LayerEntry<File> {
+    pub fn map<Other>(self, convert: impl FnOnce(File) -> Other) -> LayerEntry<Other> {
         let content = match self.content {
             Content::File(file) => Content::File(convert(file)),
             Content::Unread(len) => Content::Unread(len),
@@ -44,24 +44,25 @@ impl<File> Change<File> {
             Content::HardLink(target) => Content::HardLink(target),
             Content::Other => Content::Other,
         };
-        Change { path: self.path, rights: self.rights, content }
+        LayerEntry { path: self.path, perms: self.perms, content }
     }
 }
 
-/// A whiteout hides only what lower layers hold, wherever it stands in the tar, so all go first.
-pub(super) fn apply(changes: Vec<Change<Node>>, tree: &mut Archive) -> io::Result<()> {
+/// Applies a layer. Whiteouts go first, since they hide only lower layers' files, in any order.
+pub(super) fn apply(changes: Vec<LayerEntry<Node>>, tree: &mut Archive) -> io::Result<()> {
     let mut additions = Vec::new();
     for change in changes {
         let path = as_path(&change.path);
         let name = path.file_name().unwrap_or_default().as_bytes();
-        // `.wh.` and `.wh..` name no entry, and must not come to mean the folder itself.
+        // `.wh.` and `.wh..` name no entry, and must not remove the folder itself.
         let hidden = name.strip_prefix(WHITEOUT).and_then(|rest| as_path(rest).file_name());
         match (hidden, &change.content) {
-            _ if name == OPAQUE => tree.empty(&path.with_file_name("")),
+            _ if name == OPAQUE => tree.clear(&path.with_file_name("")),
             (Some(hidden), _) => tree.remove(&path.with_file_name(hidden)),
-            // A folder may replace a link, which the whiteouts inside it must not follow.
+            // A folder may replace a symlink, which the whiteouts inside it must not follow.
             (None, Content::Folder) => {
-                tree.insert(path, Node::empty_directory()).map_err(|cause| about(path, cause))?;
+                let result = tree.insert(path, Node::empty_directory(), Permissions::DEFAULT);
+                result.map_err(|cause| with_path(path, cause))?;
                 additions.push(change);
             }
             (None, _) => additions.push(change),
@@ -70,12 +71,9 @@ pub(super) fn apply(changes: Vec<Change<Node>>, tree: &mut Archive) -> io::Resul
     additions.into_iter().try_for_each(|change| add(change, tree))
 }
 
-pub(super) fn add(
-    Change { path, rights, content }: Change<Node>,
-    tree: &mut Archive,
-) -> io::Result<()> {
-    let path = as_path(&path);
-    let node = match content {
+pub(super) fn add(entry: LayerEntry<Node>, tree: &mut Archive) -> io::Result<()> {
+    let path = as_path(&entry.path);
+    let node = match entry.content {
         Content::File(node) => node,
         Content::Unread(len) => Node::Unread(len),
         Content::Folder => Node::empty_directory(),
@@ -85,13 +83,13 @@ pub(super) fn add(
             let target = as_path(&target);
             let failed =
                 |cause| io::Error::other(format!("a hard link to {}: {cause}", target.display()));
-            return tree.hard_link(path, target).map_err(|cause| about(path, failed(cause)));
+            return tree.hard_link(path, target).map_err(|cause| with_path(path, failed(cause)));
         }
     };
-    tree.insert_with(path, node, rights).map_err(|cause| about(path, cause))
+    tree.insert(path, node, entry.perms).map_err(|cause| with_path(path, cause))
 }
 
-pub(super) fn about(path: &Path, cause: io::Error) -> io::Error {
+pub(super) fn with_path(path: &Path, cause: io::Error) -> io::Error {
     io::Error::new(cause.kind(), format!("{}: {cause}", path.display()))
 }
 

@@ -1,11 +1,11 @@
-//! The JSON of the OCI image specification, and of `docker save`.
+//! Serde types for the JSON documents of the OCI image specification and of `docker save`.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::platform::Platform;
+use super::platform::OciPlatform;
 
 /// An index or a manifest.
 #[derive(Debug, Default, Deserialize)]
@@ -24,7 +24,7 @@ pub(super) struct Descriptor {
     pub digest: String,
     pub size: Option<u64>,
     pub media_type: String,
-    pub platform: Option<Platform>,
+    pub platform: Option<OciPlatform>,
     #[serde(deserialize_with = "null_as_default")]
     pub annotations: HashMap<String, String>,
 }
@@ -33,7 +33,7 @@ pub(super) struct Descriptor {
 #[serde(default)]
 pub(super) struct Config {
     #[serde(flatten)]
-    pub platform: Platform,
+    pub platform: OciPlatform,
     #[serde(rename = "config", deserialize_with = "null_as_default")]
     pub settings: Settings,
     #[serde(deserialize_with = "null_as_default")]
@@ -47,7 +47,7 @@ pub(super) struct Settings {
     pub env: Vec<String>,
     #[serde(deserialize_with = "null_as_default")]
     pub working_dir: PathBuf,
-    /// A name or a number, and perhaps a group after a colon.
+    /// `USER[:GROUP]`, where each part is a name or an ID.
     #[serde(deserialize_with = "null_as_default")]
     pub user: String,
     #[serde(deserialize_with = "null_as_default")]
@@ -69,7 +69,7 @@ pub(super) struct Rootfs {
 /// An entry of the `manifest.json` that `docker save` writes.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub(super) struct Saved {
+pub(super) struct SavedImage {
     pub config: PathBuf,
     #[serde(default, deserialize_with = "null_as_default")]
     pub repo_tags: Vec<String>,
@@ -78,25 +78,23 @@ pub(super) struct Saved {
 }
 
 impl Descriptor {
-    /// Whether it is an image's config, and not that of a signature, a chart or another artifact.
+    /// Returns whether this describes an image config, not a signature, chart or other artifact.
     pub fn is_image_config(&self) -> bool {
-        self.media_type.is_empty()
-            || ["image.config.v1+json", "container.image.v1+json"]
-                .iter()
-                .any(|end| self.media_type.ends_with(end))
+        let suffixes = ["image.config.v1+json", "container.image.v1+json"];
+        self.media_type.is_empty() || suffixes.iter().any(|end| self.media_type.ends_with(end))
     }
 
     pub fn is_index(&self) -> bool {
         ["index.v1+json", "list.v2+json"].iter().any(|end| self.media_type.ends_with(end))
     }
 
-    /// An index may list any kind of blob.
-    pub fn may_lead_to_image(&self) -> bool {
+    /// Returns whether this may describe a manifest or an index. An index can list any blob.
+    pub fn may_be_manifest(&self) -> bool {
         self.media_type.is_empty() || self.is_index() || self.media_type.contains("manifest")
     }
 }
 
-/// Go writes an empty list or map as `null`.
+/// Reads `null` as the default value, because Go writes an empty list or map as `null`.
 fn null_as_default<'de, D: serde::Deserializer<'de>, T: Deserialize<'de> + Default>(
     deserializer: D,
 ) -> Result<T, D::Error> {

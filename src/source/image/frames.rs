@@ -1,4 +1,4 @@
-//! Files whose bytes lie in blocks that are compressed one by one, as in a pack or a squashfs.
+//! Reads files that are stored in separately compressed blocks (frames), as in a pack or squashfs.
 
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -6,36 +6,36 @@ use std::sync::{Arc, Mutex};
 use serde::{Deserialize, Serialize};
 
 use crate::source::Blob;
-use crate::source::blob::Store;
+use crate::source::blob::ReadAt;
 
-/// How much is held decompressed for each pack or squashfs.
-const MEMORY: u64 = 32 << 20;
+/// The limit on the decompressed bytes that are cached for each pack or squashfs.
+const MAX_CACHED_BYTES: u64 = 32 << 20;
 
-/// Takes a frame's bytes, and the most that they may become.
+/// Decompresses a frame, given its bytes and its maximum decompressed size.
 pub(super) type Decompress = Box<dyn Fn(&[u8], usize) -> io::Result<Vec<u8>> + Send + Sync>;
 
-/// One stream of bytes, of which frame N holds those from N times the frame size on.
+/// A compressed stream in which frame N starts at the decompressed offset `N * frame_size`.
 pub(super) struct Frames {
     file: Blob,
     frames: Vec<Frame>,
     frame_size: u64,
     decompress: Decompress,
-    /// A frame has one place here, which it shares with others.
-    recent: Vec<Mutex<Option<Decompressed>>>,
+    /// A direct-mapped cache of decompressed frames: frame N uses slot N modulo the length.
+    cache: Vec<Mutex<Option<CachedFrame>>>,
 }
 
-/// A frame's number, and its bytes.
-type Decompressed = (usize, Vec<u8>);
+/// A frame's index and its decompressed bytes.
+type CachedFrame = (usize, Vec<u8>);
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Frame {
     pub offset: u64,
-    /// 0 for a block of zeros.
+    /// The stored length, which is 0 for a block of zeros.
     pub len: u32,
     pub is_compressed: bool,
 }
 
-/// A run of a file's bytes, and where in the stream they are.
+/// The `len` bytes at `offset` in a file, which are at `position` in the decompressed stream.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Extent {
     pub offset: u64,
@@ -46,27 +46,17 @@ pub(super) struct Extent {
 #[derive(Debug)]
 struct FramedFile {
     frames: Arc<Frames>,
-    /// In the order of their offsets. What lies between them was not kept.
+    /// The extents, sorted by offset. The bytes between them were not kept.
     extents: Vec<Extent>,
     sha256: Option<[u8; 32]>,
 }
 
 impl Frames {
-    pub fn new(
-        file: Blob,
-        frames: Vec<Frame>,
-        frame_size: u32,
-        decompress: Decompress,
-    ) -> Arc<Self> {
+    pub fn new(file: Blob, frames: Vec<Frame>, frame_size: u32, decompress: Decompress) -> Self {
         let frame_size = u64::from(frame_size.max(1));
-        let places = frames.len().clamp(1, (MEMORY / frame_size).max(1) as usize);
-        Arc::new(Self {
-            file,
-            frames,
-            frame_size,
-            decompress,
-            recent: (0..places).map(|_| Mutex::default()).collect(),
-        })
+        let slots = frames.len().clamp(1, (MAX_CACHED_BYTES / frame_size).max(1) as usize);
+        let cache = (0..slots).map(|_| Mutex::default()).collect();
+        Self { file, frames, frame_size, decompress, cache }
     }
 
     pub fn file(
@@ -82,25 +72,24 @@ impl Frames {
         let damaged = || io::Error::new(io::ErrorKind::InvalidData, "its block is damaged");
         let (index, within) = ((position / self.frame_size) as usize, position % self.frame_size);
         let &Frame { offset, len, is_compressed } = self.frames.get(index).ok_or_else(damaged)?;
-        let mut place = self.recent[index % self.recent.len()].lock().map_err(|_| damaged())?;
-        let bytes = match &mut *place {
-            Some((held, bytes)) if *held == index => bytes,
-            place => {
+        let mut slot = self.cache[index % self.cache.len()].lock().map_err(|_| damaged())?;
+        let bytes = match &mut *slot {
+            Some((cached, bytes)) if *cached == index => bytes,
+            slot => {
+                let size = self.frame_size as usize;
                 let bytes = match self.file.read(offset, len.into())? {
-                    _ if len == 0 => vec![0; self.frame_size as usize],
-                    stored if is_compressed => {
-                        (self.decompress)(&stored, self.frame_size as usize)?
-                    }
+                    _ if len == 0 => vec![0; size],
+                    stored if is_compressed => (self.decompress)(&stored, size)?,
                     stored => stored,
                 };
-                &mut place.insert((index, bytes)).1
+                &mut slot.insert((index, bytes)).1
             }
         };
         Some(bytes.read_at(buffer, within)?).filter(|count| *count > 0).ok_or_else(damaged)
     }
 }
 
-impl Store for FramedFile {
+impl ReadAt for FramedFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         if buffer.is_empty() {
             return Ok(0);

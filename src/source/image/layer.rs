@@ -1,4 +1,4 @@
-//! One layer: a tar of changes to the tree beneath it.
+//! Parses an image layer, which is a tar of changes to the tree of the lower layers.
 
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
@@ -7,66 +7,67 @@ use std::path::{Path, PathBuf};
 use tar::EntryType;
 
 use super::budget::Budget;
-use super::change::{Change, Content, about};
-use super::pack::Kept;
-use super::sieve::Sieve;
-use super::stream::Meter;
+use super::change::{Content, LayerEntry, with_path};
+use super::filter::LayerFilter;
+use super::pack::PackedFile;
+use super::stream::ReadLimit;
 use crate::source::archive::{MAX_PATH, Node};
-use crate::source::rights::Rights;
+use crate::source::permissions::Permissions;
 use crate::source::{Blob, paths};
 
-/// For one entry's long names and extended attributes together.
-const HEADER_LIMIT: u64 = 1 << 20;
+/// The limit on one entry's headers, including its long names and extended attributes.
+const MAX_HEADER_SIZE: u64 = 1 << 20;
 
-/// A plain tar is indexed by seeking, and its files are read in place later.
-pub(super) fn index(blob: &Blob, budget: &Budget) -> io::Result<Vec<Change<Node>>> {
-    let meter = Meter::default();
-    let mut tar = tar::Archive::new(meter.wrap(blob.reader()));
-    scan(tar.entries_with_seek()?, &meter, budget, |_, entry| {
+/// Indexes an uncompressed tar by seeking. Its files are read in place later.
+pub(super) fn index(blob: &Blob, budget: &Budget) -> io::Result<Vec<LayerEntry<Node>>> {
+    let limit = ReadLimit::default();
+    let mut tar = tar::Archive::new(limit.wrap(blob.reader()));
+    scan(tar.entries_with_seek()?, &limit, budget, |_, entry| {
         blob.slice(entry.raw_file_position(), entry.size()).map(Node::File)
     })
 }
 
-/// Reads a tar that can be read only once, to its end.
-pub(super) fn sift(
+/// Reads a tar stream to its end, passing each file through `filter`.
+pub(super) fn read_stream(
     mut stream: impl Read,
-    sieve: &mut Sieve,
+    filter: &mut LayerFilter,
     budget: &Budget,
-) -> io::Result<Vec<Change<Kept>>> {
-    let meter = Meter::default();
-    let mut tar = tar::Archive::new(meter.wrap(&mut stream));
-    let changes =
-        scan(tar.entries()?, &meter, budget, |path, entry| sieve.add(path, entry.size(), entry))?;
-    // The checksum and the digest are known only after the tar's padding.
-    match io::copy(&mut stream.take(16 * HEADER_LIMIT), &mut io::sink())? < 16 * HEADER_LIMIT {
+) -> io::Result<Vec<LayerEntry<PackedFile>>> {
+    let limit = ReadLimit::default();
+    let mut tar = tar::Archive::new(limit.wrap(&mut stream));
+    let keep = |path: &Path, entry: &mut tar::Entry<_>| filter.add(path, entry.size(), entry);
+    let changes = scan(tar.entries()?, &limit, budget, keep)?;
+    // The checksum and the digest can be verified only after reading the tar's padding.
+    match io::copy(&mut stream.take(16 * MAX_HEADER_SIZE), &mut io::sink())? < 16 * MAX_HEADER_SIZE
+    {
         true => Ok(changes),
-        false => Err(io::Error::other("it goes on long after the end of its tar")),
+        false => Err(io::Error::other("too much data follows the end of the tar archive")),
     }
 }
 
 fn scan<R: Read, File>(
     mut entries: tar::Entries<R>,
-    meter: &Meter,
+    limit: &ReadLimit,
     budget: &Budget,
     mut store: impl FnMut(&Path, &mut tar::Entry<R>) -> io::Result<File>,
-) -> io::Result<Vec<Change<File>>> {
+) -> io::Result<Vec<LayerEntry<File>>> {
     let (mut changes, bytes) = (Vec::new(), |path: PathBuf| path.into_os_string().into_vec());
     loop {
-        meter.allow(HEADER_LIMIT);
+        limit.allow(MAX_HEADER_SIZE);
         let mut entry = match entries.next() {
             Some(Ok(entry)) => entry,
             // `umoci insert` ends a layer at the last byte of its last file, with no padding.
-            Some(Err(_)) if meter.found_nothing() => return Ok(changes),
-            Some(Err(cause)) => return Err(unreadable(cause)),
+            Some(Err(_)) if limit.ended_before_step() => return Ok(changes),
+            Some(Err(cause)) => return Err(tar_error(cause)),
             None => return Ok(changes),
         };
-        meter.allow(u64::MAX);
-        let path = paths::tidy(&Path::new("/").join(bounded(&entry.path()?)?));
-        let target = bounded(&entry.link_name()?.unwrap_or_default())?;
+        limit.allow(u64::MAX);
+        let path = paths::normalise(&Path::new("/").join(check_path_len(&entry.path()?)?));
+        let target = check_path_len(&entry.link_name()?.unwrap_or_default())?;
         budget.spend(entry.size(), path.as_os_str().len() + target.as_os_str().len())?;
         let header = entry.header();
         let id = |field: io::Result<u64>| field.ok().and_then(|id| id.try_into().ok()).unwrap_or(0);
-        let rights = Rights {
+        let perms = Permissions {
             owner: id(header.uid()),
             group: id(header.gid()),
             mode: header.mode().map_or(0o755, |mode| mode & 0o7777),
@@ -77,32 +78,32 @@ fn scan<R: Read, File>(
             EntryType::Symlink => Content::Link(bytes(target)),
             EntryType::Link => Content::HardLink(bytes(target)),
             EntryType::Regular | EntryType::Continuous => {
-                Content::File(store(&path, &mut entry).map_err(|cause| about(&path, cause))?)
+                Content::File(store(&path, &mut entry).map_err(|cause| with_path(&path, cause))?)
             }
-            // Its bytes are not in one piece, and no image builder writes one.
+            // A sparse file is not contiguous, and no image builder writes one.
             EntryType::GNUSparse => {
                 io::copy(&mut entry, &mut io::sink())?;
                 Content::Unread(entry.size())
             }
             _ => Content::Other,
         };
-        changes.push(Change { path: bytes(path), rights, content });
+        changes.push(LayerEntry { path: bytes(path), perms, content });
     }
 }
 
-fn bounded(path: &Path) -> io::Result<PathBuf> {
+fn check_path_len(path: &Path) -> io::Result<PathBuf> {
     if path.as_os_str().len() >= MAX_PATH {
         return Err(io::Error::other(format!("a path is past the limit of {MAX_PATH} bytes")));
     }
     Ok(path.to_owned())
 }
 
-fn unreadable(cause: io::Error) -> io::Error {
+fn tar_error(cause: io::Error) -> io::Error {
     match cause.kind() {
         io::ErrorKind::FileTooLarge
         | io::ErrorKind::InvalidData
         | io::ErrorKind::ConnectionAborted => cause,
-        // The parser quotes the bytes that it could not read, which may be anything.
+        // Truncate the message, because the parser quotes arbitrary bytes from the input.
         kind => io::Error::new(kind, format!("not a whole tar archive: {:.80}", cause.to_string())),
     }
 }
@@ -115,8 +116,9 @@ mod tests {
     use crate::source::Source;
     use crate::source::image::from_layers;
 
-    /// Entries are `name`, `name/`, `name -> link` or `name => hard link`. A file holds its name.
-    fn tar_of(entries: &[&str]) -> Vec<u8> {
+    /// Builds a tar from `name`, `name/`, `name -> symlink` and `name => hard link` entries. Each
+    /// file contains its own name.
+    fn build_tar(entries: &[&str]) -> Vec<u8> {
         let mut tar = tar::Builder::new(Vec::new());
         for entry in entries {
             let (kind, name, target) = match entry.split(' ').collect::<Vec<_>>()[..] {
@@ -134,7 +136,7 @@ mod tests {
         tar.into_inner().unwrap()
     }
 
-    /// The name is written past the builder, which refuses `..`.
+    /// Builds a header, writing the name directly because `set_path` rejects `..`.
     fn header(kind: EntryType, name: &str, size: u64) -> tar::Header {
         let mut header = tar::Header::new_gnu();
         header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
@@ -151,19 +153,19 @@ mod tests {
     }
 
     fn tree(lower: &[&str], upper: &[&str]) -> Source {
-        from_layers(&[&tar_of(lower), &gzip(&tar_of(upper))]).unwrap()
+        from_layers(&[&build_tar(lower), &gzip(&build_tar(upper))]).unwrap()
     }
 
     fn names(tree: &Source, folder: &str) -> Vec<String> {
         tree.children(folder).iter().map(|path| paths::file_name(path).into_owned()).collect()
     }
 
-    fn refusal(layer: &[u8]) -> String {
+    fn error_message(layer: &[u8]) -> String {
         from_layers(&[layer]).unwrap_err().to_string()
     }
 
     #[test]
-    fn whiteouts_hide_only_what_lower_layers_hold() {
+    fn applies_whiteouts_to_lower_layers_only() {
         let lower = ["a/old", "b/old", "b/kept", "c/deep/old"];
         let upper = ["a/new", "a/.wh..wh..opq", "b/.wh.old", "c/new", ".wh.c"];
         let tree = tree(&lower, &upper);
@@ -171,26 +173,26 @@ mod tests {
     }
 
     #[test]
-    fn an_opaque_folder_over_a_link_leaves_the_links_target_alone() {
+    fn keeps_target_of_symlink_replaced_by_opaque_folder() {
         let tree = tree(&["usr/lib/libc", "lib -> usr/lib"], &["lib/", "lib/.wh..wh..opq"]);
         assert_eq!((names(&tree, "/usr/lib"), names(&tree, "/lib")), (vec!["libc".into()], vec![]));
     }
 
     #[test]
-    fn a_hard_link_outlives_its_first_name() {
+    fn keeps_hard_link_after_original_is_removed() {
         let tree = tree(&["first", "second => first"], &[".wh.first"]);
         assert_eq!(tree.read_text("/second").unwrap(), "first");
     }
 
     #[test]
-    fn no_name_or_link_leads_out_of_the_image() {
+    fn confines_paths_and_symlinks_to_image() {
         let tree = tree(&["../../up", "out -> ../../../etc"], &["out/made"]);
         assert_eq!(names(&tree, "/"), ["etc", "out", "up"]);
         assert_eq!(names(&tree, "/out"), ["made"]);
     }
 
     #[test]
-    fn text_is_kept_whole_and_other_data_by_its_head() {
+    fn keeps_whole_text_and_head_of_other_data() {
         let mut tar = tar::Builder::new(Vec::new());
         for (name, byte) in [("cuda.h", b'a'), ("weights", 0)] {
             tar.append(&header(EntryType::Regular, name, 1000), &[byte; 1000][..]).unwrap();
@@ -203,29 +205,32 @@ mod tests {
     }
 
     #[test]
-    fn padding_may_be_missing_but_no_byte_of_a_file() {
-        let tar = tar_of(&["name"]);
+    fn accepts_missing_padding_but_not_truncated_file() {
+        let tar = build_tar(&["name"]);
         for pack in [<[u8]>::to_vec, gzip] {
             let tree = from_layers(&[&pack(&tar[..516])]).unwrap();
             assert_eq!(tree.read_text("/name").unwrap(), "name");
-            assert_eq!(refusal(&pack(&tar[..515])), "layer 1 of 1: /name: the file is cut short");
+            assert_eq!(
+                error_message(&pack(&tar[..515])),
+                "layer 1 of 1: /name: the file is cut short"
+            );
         }
     }
 
     #[test]
-    fn a_wrong_checksum_is_noticed() {
-        let mut layer = gzip(&tar_of(&["name"]));
+    fn rejects_wrong_checksum() {
+        let mut layer = gzip(&build_tar(&["name"]));
         let checksum = layer.len() - 8;
         layer[checksum] ^= 1;
-        assert!(refusal(&layer).contains("damaged"));
+        assert!(error_message(&layer).contains("damaged"));
     }
 
     #[test]
-    fn a_bomb_is_refused_by_its_header() {
+    fn rejects_bomb_by_its_header() {
         let file = header(EntryType::Regular, "zeros", 5 << 30);
-        assert!(refusal(&gzip(file.as_bytes())).contains("more than 4 GiB"));
+        assert!(error_message(&gzip(file.as_bytes())).contains("more than 4 GiB"));
         let name = header(EntryType::GNULongName, "././@LongLink", 1 << 30);
         let layer = [&name.as_bytes()[..], &vec![b'a'; 2 << 20]].concat();
-        assert!(refusal(&gzip(&layer)).contains("past the limit of 1024 KiB"));
+        assert!(error_message(&gzip(&layer)).contains("past the limit of 1024 KiB"));
     }
 }

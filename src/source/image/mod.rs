@@ -1,5 +1,5 @@
-//! A container image, seen as the system that a container made from it would be. Nothing is
-//! unpacked: the tree is held in memory, and its files are read from a layer, a pack or a squashfs.
+//! Reads a container image as the system that a container would see. Nothing is unpacked: the tree
+//! is held in memory, and its files are read from a layer, a [`pack`] or a squashfs.
 
 mod accounts;
 mod budget;
@@ -7,22 +7,22 @@ mod change;
 mod digest;
 mod documents;
 mod exports;
+mod filter;
 mod frames;
 mod layer;
 mod manifest;
 mod opening;
 mod pack;
 mod platform;
-mod sieve;
-mod spool;
 mod squashfs;
 mod stacking;
 mod store;
 mod stream;
+mod temp_file;
 
-pub use self::manifest::Selection;
-pub use self::opening::{Image, Reading, Runtime, is_reference};
-pub use self::stacking::Keeping;
+pub use self::manifest::ImageSelection;
+pub use self::opening::{Image, ImageRuntime, ReadOptions, is_reference};
+pub use self::stacking::PackOptions;
 #[cfg(any(test, fuzzing))]
 pub use self::{
     exports::run as run_exports,

@@ -1,60 +1,60 @@
-//! From a path or a reference to an image.
+//! Opens an image from a path or a registry reference.
 
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::budget::Budget;
-use super::manifest::{self, Manifest, Selection};
-use super::stacking::{self, Keeping};
-use super::store::Store;
+use super::manifest::{self, ImageSelection, Manifest};
+use super::stacking::{self, PackOptions};
+use super::store::ImageStore;
 use super::stream::Compression;
-use super::{accounts, change, exports, layer, spool, squashfs};
+use super::{accounts, change, exports, layer, squashfs, temp_file};
 use crate::error::{AtPath, Error, Result};
 use crate::source::archive::Archive;
 use crate::source::remote::registry::Registry;
 use crate::source::{Blob, Source, System, Variables, paths};
 use crate::text::quote;
 
-/// What container engines set when an image does not.
+/// The `PATH` that container engines use when an image sets none.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const SCHEME: &str = "docker://";
 
 #[derive(Debug)]
 pub struct Image {
-    /// As its user sees it.
+    /// The system as the image's `USER` sees it.
     pub system: System,
-    /// As root sees it.
-    pub whole: System,
+    /// The system as root sees it.
+    pub as_root: System,
     pub tags: Vec<String>,
-    /// Such as `linux/amd64`, or `squashfs`.
+    /// The platform or format, such as `linux/amd64` or `squashfs`.
     pub platform: String,
-    pub layers: usize,
-    /// Its `USER`, with whether the image has such an account.
+    pub layer_count: usize,
+    /// The image's `USER`, and whether that user could be resolved.
     pub user: (String, bool),
-    /// Its `ENTRYPOINT` and `CMD`, or the script that stands for them.
+    /// The image's `ENTRYPOINT` and `CMD`, or the command that runs a squashfs's start script.
     pub command: Vec<String>,
-    /// The folders that it declares with `VOLUME`.
+    /// The folders declared with `VOLUME`.
     pub volumes: Vec<PathBuf>,
-    pub runtime: Runtime,
-    /// How many layers have no digest to be held against.
-    pub unverified: usize,
-    /// The lines of its scripts that may set a variable, and were not followed.
-    pub unfollowed: Vec<String>,
+    pub runtime: ImageRuntime,
+    /// The number of layers that have no digest to verify.
+    pub unverified_layers: usize,
+    /// The lines of the environment scripts that may set a variable but were not analysed.
+    pub unanalysed_lines: Vec<String>,
 }
 
-/// What an image is made to be started by.
+/// The kind of container runtime that an image is built for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Runtime {
+pub enum ImageRuntime {
     Oci,
     Enroot,
     Apptainer,
 }
 
 #[derive(Debug, Clone)]
-pub struct Reading {
-    pub keeping: Keeping,
-    /// How long a download may stall. `None` forbids the network.
+pub struct ReadOptions {
+    pub packs: PackOptions,
+    /// The timeout for a stalled download. `None` disables the network.
     pub timeout: Option<Duration>,
 }
 
@@ -63,45 +63,44 @@ pub fn is_reference(path: &Path) -> bool {
 }
 
 impl Image {
-    /// `path` is an archive, an OCI layout folder, a SIF, a squashfs, `docker://REFERENCE`, or `-`.
-    pub fn open(path: &Path, selection: &Selection, reading: &Reading) -> Result<Self> {
+    /// Opens an archive, OCI layout folder, SIF, squashfs, `docker://REFERENCE`, or `-` for stdin.
+    pub fn open(path: &Path, selection: &ImageSelection, options: &ReadOptions) -> Result<Self> {
         let invalid = |why| Error::invalid(path, why);
         let store = if let Some(reference) = path.to_str().and_then(|it| it.strip_prefix(SCHEME)) {
-            let timeout = reading
-                .timeout
-                .ok_or_else(|| invalid("--offline forbids asking its registry".into()))?;
-            Store::Registry(Registry::open(reference, timeout)?.into())
+            let offline = || invalid("--offline forbids access to the registry".into());
+            let timeout = options.timeout.ok_or_else(offline)?;
+            ImageStore::Registry(Registry::open(reference, timeout)?.into())
         } else if path.is_dir() {
-            Store::Files(Source::Folder(path.to_owned()))
+            ImageStore::Files(Source::Folder(path.to_owned()))
         } else {
             let file = open_file(path)?;
             match squashfs::find(&file).at(path)? {
-                Some(system) => return squashfs::read(&system).at(path).map(Self::of_squashfs),
-                None => Store::Files(open_archive(file, path).at(path)?),
+                Some(system) => {
+                    return squashfs::read(&system).at(path).map(Self::from_squashfs_tree);
+                }
+                None => ImageStore::Files(open_archive(file, path).at(path)?),
             }
         };
         let manifest = manifest::select(&store, selection).map_err(invalid)?;
-        let tree = stacking::stack(&store, &manifest.layers, &reading.keeping).map_err(invalid)?;
-        Ok(Self::of_layers(manifest, tree))
+        let tree = stacking::stack(&store, &manifest.layers, &options.packs).map_err(invalid)?;
+        Ok(Self::from_manifest(manifest, tree))
     }
 
     pub fn is_run_by_root(&self) -> bool {
         !matches!(&self.system.source, Source::Archive(tree) if tree.user.id != 0)
     }
 
-    fn of_layers(Manifest { tags, config, layers }: Manifest, tree: Archive) -> Self {
+    fn from_manifest(Manifest { tags, config, layers }: Manifest, tree: Archive) -> Self {
         let (settings, tree) = (config.settings, std::sync::Arc::new(tree));
         let source = Source::Archive(tree.clone());
         let account = accounts::look_up(&settings.user, &source);
-        let defaults =
-            [("PATH", DEFAULT_PATH), ("HOME", account.as_ref().map_or("/", |(_, home)| home))];
-        let variables = defaults
-            .into_iter()
-            .chain(settings.env.iter().filter_map(|line| line.split_once('=')))
-            .collect();
-        let whole =
-            System { source, variables, working_dir: Path::new("/").join(&settings.working_dir) };
-        let mut system = whole.clone();
+        let home = account.as_ref().map_or("/", |(_, home)| home);
+        let declared = settings.env.iter().filter_map(|line| line.split_once('='));
+        let defaults = [("PATH", DEFAULT_PATH), ("HOME", home)];
+        let variables = defaults.into_iter().chain(declared).collect();
+        let working_dir = Path::new("/").join(&settings.working_dir);
+        let as_root = System { source, variables, working_dir };
+        let mut system = as_root.clone();
         if let Some((user, _)) = account.as_ref().filter(|(user, _)| user.id != 0) {
             let mut tree = Archive::clone(&tree);
             tree.user = user.clone();
@@ -109,112 +108,102 @@ impl Image {
         }
         Self {
             system,
-            whole,
+            as_root,
             tags,
             platform: config.platform.to_string(),
-            layers: layers.len(),
+            layer_count: layers.len(),
             user: (settings.user, account.is_some()),
             command: [settings.entrypoint, settings.cmd].concat(),
             volumes: settings.volumes.into_keys().collect(),
-            runtime: Runtime::Oci,
-            unverified: layers
+            runtime: ImageRuntime::Oci,
+            unverified_layers: layers
                 .iter()
                 .filter(|it| it.digest.is_none() && it.diff_id.is_none())
                 .count(),
-            unfollowed: Vec::new(),
+            unanalysed_lines: Vec::new(),
         }
     }
 
-    /// Apptainer and enroot run it as whoever starts it, with the variables that its own files set.
-    fn of_squashfs(tree: Archive) -> Self {
+    /// Apptainer and enroot run an image as the calling user, with the variables from its files.
+    fn from_squashfs_tree(tree: Archive) -> Self {
         let source = Source::Archive(tree.into());
-        let mut variables: Variables = [("PATH", DEFAULT_PATH)].into_iter().collect();
-        let (scripts, mut unfollowed) = (source.glob("/.singularity.d/env", "*.sh"), Vec::new());
+        let mut variables = Variables::from_iter([("PATH", DEFAULT_PATH)]);
+        let (scripts, mut unanalysed_lines) =
+            (source.glob("/.singularity.d/env", "*.sh"), Vec::new());
         for script in &scripts {
-            let (text, name) =
-                (source.read_text(script).unwrap_or_default(), paths::file_name(script));
+            let text = source.read_text(script).unwrap_or_default();
             let unknown = exports::run(&text, &mut variables);
-            // The others are Apptainer's own.
-            unfollowed.extend(
-                unknown.into_iter().filter(|_| name.contains("environment")).map(str::to_owned),
-            );
+            // Scripts with other names come from Apptainer itself.
+            if paths::file_name(script).contains("environment") {
+                unanalysed_lines.extend(unknown.into_iter().map(str::to_owned));
+            }
         }
         if scripts.is_empty() {
             let text = source.read_text("/etc/environment").unwrap_or_default();
-            let pairs = text
-                .lines()
-                .filter(|line| !line.starts_with('#'))
-                .filter_map(|line| line.split_once('='));
-            pairs.for_each(|(name, value)| {
-                variables.set(name, Some(value.trim_matches('"').into()))
-            });
+            let lines = text.lines().filter(|line| !line.starts_with('#'));
+            for (name, value) in lines.filter_map(|line| line.split_once('=')) {
+                variables.set(name, Some(value.trim_matches('"').into()));
+            }
         }
         let script =
             ["/.singularity.d/runscript", "/etc/rc"].into_iter().find(|it| source.is_file(it));
-        let system = System { variables, ..System::bare(source) };
+        let system = System { variables, ..System::from_source(source) };
         Self {
-            whole: system.clone(),
+            as_root: system.clone(),
             system,
             tags: Vec::new(),
             platform: if scripts.is_empty() { "squashfs" } else { "Apptainer" }.into(),
-            layers: 1,
+            layer_count: 1,
             user: (String::new(), true),
-            command: script
-                .into_iter()
-                .flat_map(|script| ["/bin/sh", script])
-                .map(str::to_owned)
-                .collect(),
+            command: script.map(|it| vec!["/bin/sh".into(), it.into()]).unwrap_or_default(),
             volumes: Vec::new(),
-            runtime: if scripts.is_empty() { Runtime::Enroot } else { Runtime::Apptainer },
-            unverified: 0,
-            unfollowed,
+            runtime: if scripts.is_empty() {
+                ImageRuntime::Enroot
+            } else {
+                ImageRuntime::Apptainer
+            },
+            unverified_layers: 0,
+            unanalysed_lines,
         }
     }
 }
 
-/// An archive's manifest comes after its layers, so a pipe has to be stored first.
+/// Opens a file, or copies stdin to a temporary file because the manifest follows the layers.
 fn open_file(path: &Path) -> Result<Blob> {
-    let text = paths::text(path);
     if path == "-" && io::stdin().is_terminal() {
         Err(Error::invalid(path, "pipe an archive in: docker save IMAGE | stackcheck image -"))
     } else if path == "-" {
-        spool::store(io::stdin().lock()).at(path)
+        temp_file::store(io::stdin().lock()).at(path)
     } else if !path.exists() && paths::file_name(path).contains([':', '@']) {
-        Err(Error::invalid(
-            path,
-            format!(
-                "there is no such file; an image in a registry is {}",
-                quote(format!("{SCHEME}{text}"))
-            ),
-        ))
+        let reference = quote(format!("{SCHEME}{}", path.display()));
+        let reason = format!("there is no such file; an image in a registry is {reference}");
+        Err(Error::invalid(path, reason))
     } else {
         Blob::open(path).at(path)
     }
 }
 
-/// The tree of the archive that holds the manifests and the layers.
+/// Returns the tree of the outer archive, which holds the manifests and the layers.
 fn open_archive(file: Blob, path: &Path) -> io::Result<Source> {
     let start = file.read_up_to(0, 512)?;
-    let tar = match Compression::of(&start) {
+    let tar = match Compression::detect(&start) {
         Some(compression) => {
             let limit = Budget::for_stored_size(file.len()).size_limit;
-            spool::store(compression.decoder(file.reader())?.take(limit))?
+            temp_file::store(compression.decoder(file.reader())?.take(limit))?
         }
         None if start.get(257..262) == Some(b"ustar") => file,
-        None => return Err(io::Error::other(refusal(&start, path))),
+        None => return Err(io::Error::other(format_error(&start, path))),
     };
     let mut tree = Archive::default();
     change::apply(layer::index(&tar, &Budget::for_stored_size(tar.len()))?, &mut tree)?;
     Ok(Source::Archive(tree.into()))
 }
 
-/// Why a file that starts with these bytes cannot be read, and what to do instead.
-fn refusal(start: &[u8], path: &Path) -> String {
-    let with = |program| {
-        format!(
-            "only gzip and zstd are read; decompress it:\n  {program} {} | stackcheck image -",
-            quote(path)
-        )
+/// Explains why a file that starts with these bytes cannot be read, and what to do instead.
+fn format_error(start: &[u8], path: &Path) -> String {
+    let path = quote(path);
+    let with = |tool| {
+        format!("only gzip and zstd are read; decompress it:\n  {tool} {path} | stackcheck image -")
     };
     match start {
         [] => "the file is empty".into(),
@@ -224,33 +213,35 @@ fn refusal(start: &[u8], path: &Path) -> String {
     }
 }
 
-/// The tree that these layers make, the lowest first.
+/// Builds the tree of these layers, which are ordered from the lowest up.
 #[cfg(any(test, fuzzing))]
 pub fn from_layers(layers: &[&[u8]]) -> io::Result<Source> {
-    use crate::source::archive::Node;
+    use crate::source::{archive::Node, permissions::Permissions};
     let mut files = Archive::default();
     let mut add = |(index, bytes): (usize, &&[u8])| {
         let path = PathBuf::from(format!("/{index}"));
-        files.insert(&path, Node::File(Blob::from_bytes(bytes)))?;
+        files.insert(&path, Node::File(Blob::from_bytes(bytes)), Permissions::DEFAULT)?;
         Ok(manifest::Layer { path, size: None, digest: None, diff_id: None })
     };
     let layers: Vec<_> = layers.iter().enumerate().map(&mut add).collect::<io::Result<_>>()?;
-    let keeping = Keeping { read_facts: |_, _, _| (), cache: None };
-    let tree = stacking::stack(&Store::Files(Source::Archive(files.into())), &layers, &keeping);
+    let keeping = PackOptions { read_facts: |_, _, _| (), cache: None };
+    let tree =
+        stacking::stack(&ImageStore::Files(Source::Archive(files.into())), &layers, &keeping);
     tree.map(|tree| Source::Archive(tree.into())).map_err(io::Error::other)
 }
 
 #[cfg(any(test, fuzzing))]
 pub fn from_archive(bytes: &[u8]) -> io::Result<Source> {
-    let store = Store::Files(open_archive(Blob::from_bytes(bytes), Path::new("a.tar"))?);
-    let manifest = manifest::select(&store, &Selection::default()).map_err(io::Error::other)?;
-    let keeping = Keeping { read_facts: |_, _, _| (), cache: None };
+    let store = ImageStore::Files(open_archive(Blob::from_bytes(bytes), Path::new("a.tar"))?);
+    let manifest =
+        manifest::select(&store, &ImageSelection::default()).map_err(io::Error::other)?;
+    let keeping = PackOptions { read_facts: |_, _, _| (), cache: None };
     let tree = stacking::stack(&store, &manifest.layers, &keeping).map_err(io::Error::other)?;
-    Ok(Image::of_layers(manifest, tree).system.source)
+    Ok(Image::from_manifest(manifest, tree).system.source)
 }
 
 #[cfg(any(test, fuzzing))]
 pub fn from_squashfs(bytes: &[u8]) -> io::Result<Source> {
     let system = squashfs::find(&Blob::from_bytes(bytes))?.ok_or(io::ErrorKind::InvalidData)?;
-    Ok(Image::of_squashfs(squashfs::read(&system)?).system.source)
+    Ok(Image::from_squashfs_tree(squashfs::read(&system)?).system.source)
 }

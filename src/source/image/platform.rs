@@ -1,4 +1,4 @@
-//! The system and processor that an image is for.
+//! The operating system and CPU architecture that an image is built for.
 
 use std::fmt;
 
@@ -6,28 +6,23 @@ use serde::Deserialize;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-pub(super) struct Platform {
+pub(super) struct OciPlatform {
     pub os: String,
     architecture: String,
     variant: Option<String>,
 }
 
-impl Platform {
-    /// As Docker takes it: `linux/amd64`, `x86_64` or `amd64/v3`. `linux` alone is this machine's.
+impl OciPlatform {
+    /// Parses `linux/amd64`, `x86_64` or `amd64/v3`. The architecture defaults to this machine's.
     pub fn parse(text: &str) -> Self {
         let text = text.trim().to_lowercase();
         let mut parts = text.split('/').map(str::to_owned).peekable();
-        let os = parts
-            .next_if(|it| ["linux", "windows", "darwin"].contains(&it.as_str()))
-            .unwrap_or("linux".into());
-        Self {
-            os,
-            architecture: parts.next().unwrap_or(std::env::consts::ARCH.into()),
-            variant: parts.next(),
-        }
+        let os = parts.next_if(|it| ["linux", "windows", "darwin"].contains(&it.as_str()));
+        let architecture = parts.next().unwrap_or(std::env::consts::ARCH.into());
+        Self { os: os.unwrap_or("linux".into()), architecture, variant: parts.next() }
     }
 
-    /// As images name it.
+    /// Returns the architecture's OCI name.
     pub fn architecture(&self) -> &str {
         match self.architecture.as_str() {
             "x86_64" | "x86-64" => "amd64",
@@ -37,8 +32,8 @@ impl Platform {
         }
     }
 
-    /// How well an image for this platform suits the wanted one, the best being the least. A
-    /// processor runs the earlier variants too.
+    /// Ranks an image for this platform against `wanted`: lower is better, and `None` means
+    /// incompatible. A CPU also runs the earlier variants of its architecture.
     pub fn distance_from(&self, wanted: &Self) -> Option<u32> {
         let distance = match wanted.variant {
             Some(_) => wanted.level().checked_sub(self.level())?,
@@ -48,20 +43,16 @@ impl Platform {
     }
 
     fn level(&self) -> u32 {
-        let stated = self
-            .variant
-            .as_ref()
-            .and_then(|it| it.trim_start_matches('v').split('.').next()?.parse().ok());
-        stated.unwrap_or(if self.architecture() == "arm64" { 8 } else { 1 })
+        let major = |it: &str| it.trim_start_matches('v').split('.').next()?.parse().ok();
+        let default = if self.architecture() == "arm64" { 8 } else { 1 };
+        self.variant.as_deref().and_then(major).unwrap_or(default)
     }
 }
 
-impl fmt::Display for Platform {
+impl fmt::Display for OciPlatform {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}/{}", self.os, self.architecture())?;
-        self.variant
-            .iter()
-            .filter(|it| !it.is_empty())
-            .try_for_each(|variant| write!(f, "/{variant}"))
+        let variant = self.variant.as_ref().filter(|it| !it.is_empty());
+        variant.map_or(Ok(()), |variant| write!(f, "/{variant}"))
     }
 }

@@ -1,4 +1,4 @@
-//! Reads an image's layers side by side, or takes them from the cache, and lays them over each other.
+//! Reads an image's layers in parallel, or from the cache, and stacks them into one tree.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::PathBuf;
@@ -6,78 +6,66 @@ use std::path::PathBuf;
 use rayon::prelude::*;
 
 use super::budget::Budget;
-use super::change::{self, Change};
-use super::digest::Verified;
+use super::change::{self, LayerEntry};
+use super::digest::VerifyingReader;
+use super::filter::{LayerFilter, ReadFacts};
 use super::manifest::Layer;
 use super::pack::{self, PackWriter};
-use super::sieve::{ReadFacts, Sieve};
-use super::store::{self, Store};
-use super::stream::{Compression, Decompressed, Reported};
-use super::{layer, spool};
+use super::store::{self, ImageStore};
+use super::stream::{Compression, Decompressor, ProgressReader};
+use super::{layer, temp_file};
 use crate::source::archive::{Archive, Node};
-use crate::source::{Blob, Progress, staging};
+use crate::source::remote::registry::Registry;
+use crate::source::{Blob, Progress, Source, staging};
 
-/// It ends the name of each pack in the cache. Raise it with any change to what a pack holds.
+/// The pack format version, which ends each cached pack's name. Raise it when the contents change.
 const FORMAT: u32 = 2;
-/// Only its owner may read a pack, since an image's files may hold secrets.
+/// Only the owner may read a pack, since an image's files may hold credentials.
 const PACK_MODE: u32 = 0o600;
 
-/// How what is kept of a layer is chosen, and where it is kept.
+/// Which bytes of a binary are kept in a pack, and the folder in which packs are cached.
 #[derive(Debug, Clone)]
-pub struct Keeping {
+pub struct PackOptions {
     pub read_facts: ReadFacts,
     pub cache: Option<PathBuf>,
 }
 
-struct Stacking<'a> {
-    keeping: &'a Keeping,
+struct LayerReader<'a> {
+    options: &'a PackOptions,
     budget: Budget,
     progress: Progress,
 }
 
-type Changes = Vec<Change<Node>>;
+type Changes = Vec<LayerEntry<Node>>;
 
-pub(super) fn stack(store: &Store, layers: &[Layer], keeping: &Keeping) -> Result<Archive, String> {
-    keeping.cache.iter().for_each(|folder| staging::remove_abandoned(folder));
+pub(super) fn stack(
+    store: &ImageStore,
+    layers: &[Layer],
+    options: &PackOptions,
+) -> Result<Archive, String> {
+    options.cache.iter().for_each(|folder| staging::remove_abandoned(folder));
     let open = |layer: &Layer| match store {
-        Store::Files(files) => open_whole(files, layer).map(Some),
-        Store::Registry(_) => Ok(None),
+        ImageStore::Files(files) => open_layer(files, layer).map(Some),
+        ImageStore::Registry(_) => Ok(None),
     };
     let blobs: Vec<_> = layers.iter().map(open).collect::<Result<_, _>>()?;
-    let sizes = layers
-        .iter()
-        .zip(&blobs)
-        .map(|(layer, blob)| blob.as_ref().map(Blob::len).or(layer.size).unwrap_or(0));
-    let stored = sizes.fold(0, u64::saturating_add);
-    let stacking = Stacking {
-        keeping,
-        budget: Budget::for_stored_size(stored),
-        progress: Progress::new("Reading the image", stored),
-    };
+    let size = |(layer, blob): (&Layer, &Option<Blob>)| blob.as_ref().map(Blob::len).or(layer.size);
+    let stored = layers.iter().zip(&blobs).filter_map(size).fold(0, u64::saturating_add);
+    let progress = Progress::new("Reading the image", stored);
+    let reader = LayerReader { options, budget: Budget::for_stored_size(stored), progress };
 
     let in_layer = |index: usize, cause: io::Error| {
         format!("layer {} of {}: {cause}", index + 1, layers.len())
     };
     let read = |(index, (layer, blob)): (usize, (&Layer, Option<Blob>))| {
         let changes = match (blob, store) {
-            (None, Store::Registry(registry)) => stacking.cached(layer).map_or_else(
-                || {
-                    let digest = layer.digest.as_ref().map(ToString::to_string).unwrap_or_default();
-                    stacking.sift(layer, registry.blob(&digest, layer.size))
-                },
-                Ok,
-            ),
-            (blob, _) => stacking.read_file(layer, &blob.unwrap_or_else(|| Blob::from_bytes(&[]))),
+            (None, ImageStore::Registry(registry)) => reader.download(layer, registry),
+            (blob, _) => reader.read_file(layer, &blob.unwrap_or_else(|| Blob::from_bytes(&[]))),
         };
         changes.map_err(|cause| in_layer(index, cause))
     };
-    let all: Vec<_> = layers
-        .par_iter()
-        .zip(blobs)
-        .enumerate()
-        .with_max_len(1)
-        .map(read)
-        .collect::<Result<_, _>>()?;
+    let tasks = layers.par_iter().zip(blobs).enumerate().with_max_len(1);
+    let all: Vec<_> = tasks.map(read).collect::<Result<_, _>>()?;
     let mut tree = Archive::default();
     for (index, changes) in all.into_iter().enumerate() {
         change::apply(changes, &mut tree).map_err(|cause| in_layer(index, cause))?;
@@ -85,74 +73,74 @@ pub(super) fn stack(store: &Store, layers: &[Layer], keeping: &Keeping) -> Resul
     Ok(tree)
 }
 
-fn open_whole(files: &crate::source::Source, layer: &Layer) -> Result<Blob, String> {
+fn open_layer(files: &Source, layer: &Layer) -> Result<Blob, String> {
     let blob = store::open(files, &layer.path)?;
-    match layer.size.filter(|&size| size != blob.len()) {
-        Some(size) => Err(format!(
-            "the layer {} has {} bytes, and its manifest says {size}",
-            layer.path.display(),
-            blob.len()
-        )),
+    let (path, len) = (layer.path.display(), blob.len());
+    match layer.size.filter(|&size| size != len) {
+        Some(size) => {
+            Err(format!("the layer {path} has {len} bytes, and its manifest says {size}"))
+        }
         None => Ok(blob),
     }
 }
 
-impl Stacking<'_> {
-    /// A file is always held against its digest. The cache speaks for the digest, not for the file.
+impl LayerReader<'_> {
+    /// Reads a local layer. Its digest is verified even on a cache hit, as the file may be damaged.
     fn read_file(&self, layer: &Layer, blob: &Blob) -> io::Result<Changes> {
-        let is_plain = Compression::of(&blob.read_up_to(0, 4)?).is_none();
-        let (changes, digest) = match is_plain {
-            true => (
-                layer::index(blob, &self.budget)?,
-                layer.digest.as_ref().or(layer.diff_id.as_ref()),
-            ),
-            false => match self.open_cached(layer) {
-                Some(changes) => (changes, layer.digest.as_ref()),
-                None => return self.sift(layer, blob.reader()),
-            },
+        let (changes, digest) = if Compression::detect(&blob.read_up_to(0, 4)?).is_none() {
+            (layer::index(blob, &self.budget)?, layer.digest.as_ref().or(layer.diff_id.as_ref()))
+        } else if let Some(changes) = self.open_cached(layer) {
+            (changes, layer.digest.as_ref())
+        } else {
+            return self.build_pack(layer, blob.reader());
         };
-        digest.into_iter().try_for_each(|it| {
-            it.verify(Reported { inner: blob.reader(), progress: &self.progress })
-        })?;
+        if let Some(digest) = digest {
+            digest.verify(ProgressReader { inner: blob.reader(), progress: &self.progress })?;
+        }
         Ok(changes)
     }
 
-    fn cached(&self, layer: &Layer) -> Option<Changes> {
-        self.open_cached(layer).inspect(|_| self.progress.skip(layer.size.unwrap_or(0)))
+    fn download(&self, layer: &Layer, registry: &Registry) -> io::Result<Changes> {
+        if let Some(changes) = self.open_cached(layer) {
+            self.progress.skip(layer.size.unwrap_or(0));
+            return Ok(changes);
+        }
+        let digest = layer.digest.as_ref().map(ToString::to_string).unwrap_or_default();
+        self.build_pack(layer, registry.blob(&digest, layer.size))
     }
 
-    fn sift(&self, layer: &Layer, stored: impl Read + Send) -> io::Result<Changes> {
-        let stored = Reported { inner: stored, progress: &self.progress };
-        let mut stored = BufReader::new(Verified::new(stored, layer.digest.as_ref()));
-        let plain: Box<dyn Read + Send> = match Compression::of(stored.fill_buf()?) {
+    fn build_pack(&self, layer: &Layer, stored: impl Read + Send) -> io::Result<Changes> {
+        let stored = ProgressReader { inner: stored, progress: &self.progress };
+        let mut stored = BufReader::new(VerifyingReader::new(stored, layer.digest.as_ref()));
+        let plain: Box<dyn Read + Send> = match Compression::detect(stored.fill_buf()?) {
             Some(compression) => compression.decoder(stored)?,
             None => Box::new(stored),
         };
-        let place = self
-            .pack_of(layer)
-            .and_then(|path| Some((staging::create(path.parent()?, PACK_MODE).ok()?, path)));
+        let stage = |path: PathBuf| Some((staging::create(path.parent()?, PACK_MODE).ok()?, path));
+        let staged = self.pack_path(layer).and_then(stage);
         let file =
-            place.as_ref().map_or_else(spool::file, |(draft, _)| draft.as_file().try_clone())?;
+            staged.as_ref().map_or_else(temp_file::file, |(it, _)| it.as_file().try_clone())?;
         std::thread::scope(|scope| {
-            let mut sieve =
-                Sieve::new(PackWriter::new(&file, layer.digest.as_ref())?, self.keeping.read_facts);
-            let tar = Decompressed::spawn(scope, Verified::new(plain, layer.diff_id.as_ref()));
-            let changes = layer::sift(tar, &mut sieve, &self.budget)?;
-            sieve.pack.finish(&changes)
+            let pack = PackWriter::new(&file, layer.digest.as_ref())?;
+            let mut filter = LayerFilter::new(pack, self.options.read_facts);
+            let tar =
+                Decompressor::spawn(scope, VerifyingReader::new(plain, layer.diff_id.as_ref()));
+            let changes = layer::read_stream(tar, &mut filter, &self.budget)?;
+            filter.pack.finish(&changes)
         })?;
-        // A cache that cannot be written costs time, and changes no verdict.
-        place.into_iter().for_each(|(draft, path)| _ = draft.persist(path));
-        pack::open(Blob::of_file(file)?)
+        // A failure to write the cache only costs time, and does not change the verdict.
+        staged.into_iter().for_each(|(file, path)| _ = file.persist(path));
+        pack::open(Blob::from_file(file)?)
     }
 
-    /// A damaged pack counts as absent, and is then written over.
+    /// Opens a layer's cached pack. A damaged pack counts as missing, and is overwritten later.
     fn open_cached(&self, layer: &Layer) -> Option<Changes> {
-        let pack = Blob::open(&self.pack_of(layer)?).ok()?;
+        let pack = Blob::open(&self.pack_path(layer)?).ok()?;
         pack::verify(&pack, layer.digest.as_ref()).and_then(|()| pack::open(pack)).ok()
     }
 
-    fn pack_of(&self, layer: &Layer) -> Option<PathBuf> {
+    fn pack_path(&self, layer: &Layer) -> Option<PathBuf> {
         let name = format!("{}.{FORMAT}", layer.digest.as_ref()?).replace(':', "-");
-        Some(self.keeping.cache.as_ref()?.join(name))
+        Some(self.options.cache.as_ref()?.join(name))
     }
 }

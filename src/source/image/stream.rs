@@ -1,6 +1,7 @@
-//! The readers between a layer's stored bytes and the tar parser.
+//! Reader adapters between a layer's stored bytes and the tar parser.
 
 use std::cell::Cell;
+use std::io::ErrorKind::{ConnectionAborted, FileTooLarge, InvalidData};
 use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
 use std::sync::mpsc::{self, Receiver};
 use std::thread::Scope;
@@ -17,8 +18,8 @@ pub(super) enum Compression {
 }
 
 impl Compression {
-    /// Told from the bytes, since `docker save` records no media types.
-    pub(super) fn of(start: &[u8]) -> Option<Self> {
+    /// Detects the compression from the magic bytes, since `docker save` records no media types.
+    pub(super) fn detect(start: &[u8]) -> Option<Self> {
         match start {
             [0x1f, 0x8b, ..] => Some(Self::Gzip),
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some(Self::Zstd),
@@ -35,7 +36,7 @@ impl Compression {
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(stored)),
             Self::Zstd => {
                 let mut decoder = zstd::Decoder::with_buffer(stored)?;
-                // `zstd --long=31`. Memory is taken only as the stream fills the window.
+                // Accept `zstd --long=31`. Memory is used only as the stream fills the window.
                 decoder.window_log_max(31)?;
                 Box::new(decoder)
             }
@@ -43,13 +44,13 @@ impl Compression {
     }
 }
 
-/// Decompresses on a thread of its own, while the caller writes what came before.
-pub(super) struct Decompressed {
+/// A reader that decompresses on its own thread while the caller processes earlier chunks.
+pub(super) struct Decompressor {
     chunks: Receiver<io::Result<Vec<u8>>>,
     current: Cursor<Vec<u8>>,
 }
 
-impl Decompressed {
+impl Decompressor {
     pub(super) fn spawn<'scope>(
         scope: &'scope Scope<'scope, '_>,
         mut decoder: impl Read + Send + 'scope,
@@ -70,18 +71,15 @@ impl Decompressed {
     }
 }
 
-impl Read for Decompressed {
+impl Read for Decompressor {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.current.position() == self.current.get_ref().len() as u64
             && let Ok(chunk) = self.chunks.recv()
         {
             let damaged = |cause: io::Error| match cause.kind() {
-                // A digest and a download have words of their own.
-                io::ErrorKind::InvalidData | io::ErrorKind::ConnectionAborted => cause,
-                _ => io::Error::new(
-                    io::ErrorKind::InvalidData,
-                    format!("damaged or cut short ({cause})"),
-                ),
+                // Digest and download errors already have their own messages.
+                InvalidData | ConnectionAborted => cause,
+                _ => io::Error::new(InvalidData, format!("damaged or cut short ({cause})")),
             };
             self.current = Cursor::new(chunk.map_err(damaged)?);
         }
@@ -89,63 +87,63 @@ impl Read for Decompressed {
     }
 }
 
-pub(super) struct Reported<'a, R> {
+pub(super) struct ProgressReader<'a, R> {
     pub inner: R,
     pub progress: &'a Progress,
 }
 
-impl<R: Read> Read for Reported<'_, R> {
+impl<R: Read> Read for ProgressReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.inner.read(buffer).inspect(|&count| self.progress.advance(count as u64))
     }
 }
 
-/// Bounds what the tar parser may read in one step. It holds a long name in memory whole, however
-/// long the name claims to be.
+/// Limits how much the tar parser may read in one step. The parser holds a long name in memory,
+/// whatever length the name claims to have.
 #[derive(Debug, Default)]
-pub(super) struct Meter {
+pub(super) struct ReadLimit {
     allowed: Cell<u64>,
     read: Cell<u64>,
     ended: Cell<bool>,
 }
 
-pub(super) struct Metered<'a, R> {
+pub(super) struct LimitedReader<'a, R> {
     inner: R,
-    meter: &'a Meter,
+    limit: &'a ReadLimit,
 }
 
-impl Meter {
-    pub(super) fn wrap<R>(&self, inner: R) -> Metered<'_, R> {
-        Metered { inner, meter: self }
+impl ReadLimit {
+    pub(super) fn wrap<R>(&self, inner: R) -> LimitedReader<'_, R> {
+        LimitedReader { inner, limit: self }
     }
 
-    /// Starts a step.
+    /// Starts a step that may read at most `bytes` bytes.
     pub(super) fn allow(&self, bytes: u64) {
         self.allowed.set(bytes);
         self.read.set(0);
     }
 
-    /// Whether the stream ended before this step read anything.
-    pub(super) fn found_nothing(&self) -> bool {
+    /// Returns whether the stream ended before this step read anything.
+    pub(super) fn ended_before_step(&self) -> bool {
         self.ended.get() && self.read.get() == 0
     }
 }
 
-impl<R: Read> Read for Metered<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Meter { allowed, read, ended } = self.meter;
+        let ReadLimit { allowed, read, ended } = self.limit;
         let count = self.inner.read(buffer)?;
         read.set(read.get() + count as u64);
         ended.set(count == 0 && !buffer.is_empty());
         if read.get() > allowed.get() {
             let reason = format!("a tar header is past the limit of {} KiB", allowed.get() >> 10);
-            return Err(io::Error::new(io::ErrorKind::FileTooLarge, reason));
+            return Err(io::Error::new(FileTooLarge, reason));
         }
         Ok(count)
     }
 }
 
-impl<R: Seek> Seek for Metered<'_, R> {
+impl<R: Seek> Seek for LimitedReader<'_, R> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.inner.seek(to)
     }

@@ -1,4 +1,4 @@
-//! Sends requests: with the right certificates, proxy and credentials, over connections that it reuses.
+//! The HTTP client, which picks certificates, proxies and credentials, and reuses connections.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,26 +13,26 @@ use url::{Host, Url};
 use super::credentials::{Authorization, Credentials};
 use super::proxy;
 use super::response::Response;
-use super::retry::Failure;
+use super::retry::RetryError;
 use crate::error::{Error, Result};
 use crate::safe_url::SafeUrl;
 
-/// The variables in which pip finds a private certificate authority, the strongest first.
+/// The variables from which pip takes a CA bundle, in order of precedence.
 const CERTIFICATE_VARIABLES: [&str; 4] =
     ["PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"];
 
 const MAX_REDIRECTS: usize = 10;
-/// Enough for every thread that downloads to keep its connection.
+/// This is enough for every download thread to keep its connection.
 const MAX_IDLE_CONNECTIONS: usize = 32;
 
 #[derive(Debug)]
 pub struct Client {
-    /// Each has its own proxy, and its own open connections.
+    /// Each agent has its own proxy and connection pool.
     direct: Agent,
     http: Agent,
     https: Agent,
     credentials: Credentials,
-    /// Docker's rules then hold: plain HTTP is for loopback only, and loopback needs no proxy.
+    /// Whether Docker's rules apply: plain HTTP is for loopback only, and loopback skips the proxy.
     pub(super) is_for_registry: bool,
 }
 
@@ -42,7 +42,7 @@ pub fn certificate_bundle() -> Option<PathBuf> {
 }
 
 impl Client {
-    /// A connection counts as stalled after `timeout` without a byte.
+    /// Creates a client. A connection counts as stalled after `timeout` without any data.
     pub fn new(credentials: Credentials, timeout: Duration) -> Result<Self> {
         #[expect(deprecated, reason = "the other provider needs a larger C toolchain to build")]
         let cryptography = Arc::new(rustls::crypto::ring::default_provider());
@@ -75,27 +75,27 @@ impl Client {
         })
     }
 
-    /// The answer, whatever its status.
+    /// Sends a GET request and returns the response, whatever its status.
     pub(super) fn get(
         &self,
         url: &SafeUrl,
         header: Option<(HeaderName, &str)>,
-    ) -> Result<Response, Failure> {
-        self.get_as(None, url, header)
+    ) -> Result<Response, RetryError> {
+        self.get_with_auth(None, url, header)
     }
 
-    /// `authorization` is for the server of `url` alone. Redirects are followed here, so that each
-    /// server gets only its own credentials.
-    pub(super) fn get_as(
+    /// Sends a GET request, with `authorization` for the origin of `url` only. Redirects are
+    /// followed here, and not by ureq, so that each server receives only its own credentials.
+    pub(super) fn get_with_auth(
         &self,
         authorization: Option<&Authorization>,
         url: &SafeUrl,
         header: Option<(HeaderName, &str)>,
-    ) -> Result<Response, Failure> {
-        let (origin, mut url) = (url.with_secrets().origin(), url.clone());
+    ) -> Result<Response, RetryError> {
+        let (origin, mut url) = (url.unredacted().origin(), url.clone());
         for _ in 0..MAX_REDIRECTS {
             let mut request = self.agent_for(&url)?.get(request_target(&url).as_str());
-            let given = authorization.filter(|_| url.with_secrets().origin() == origin);
+            let given = authorization.filter(|_| url.unredacted().origin() == origin);
             if let Some(Authorization(value)) = given.cloned().or(self.credentials.for_url(&url)) {
                 request = request.header(AUTHORIZATION, value);
             }
@@ -109,46 +109,42 @@ impl Client {
             };
             url = url
                 .join(next)
-                .map_err(|why| Failure::Permanent(format!("a bad redirect: {why}")))?;
-            response.short_body();
+                .map_err(|why| RetryError::Permanent(format!("a bad redirect: {why}")))?;
+            response.drain_body();
         }
-        Err(Failure::Permanent(format!("more than {MAX_REDIRECTS} redirects")))
+        Err(RetryError::Permanent(format!("more than {MAX_REDIRECTS} redirects")))
     }
 
     pub(super) fn post_form(
         &self,
         url: &SafeUrl,
         form: &[(&str, &str)],
-    ) -> Result<Response, Failure> {
+    ) -> Result<Response, RetryError> {
         let request = self.agent_for(url)?.post(request_target(url).as_str());
         Ok(Response::new(url.clone(), request.send_form(form.iter().copied())?))
     }
 
-    /// Lets through only an answer that has what was asked of `url`.
-    pub(super) fn accept(&self, url: &SafeUrl, response: Response) -> Result<Response, Failure> {
-        let is_same_server = url.with_secrets().origin() == response.url.with_secrets().origin();
+    /// Turns any status other than 200 or 206 into an error. `url` is the URL that was requested.
+    pub(super) fn accept(&self, url: &SafeUrl, response: Response) -> Result<Response, RetryError> {
+        let is_same_server = url.unredacted().origin() == response.url.unredacted().origin();
         let had_credentials = self.credentials.for_url(&response.url).is_some()
             || (is_same_server && self.credentials.for_url(url).is_some());
         let advice = match response.status {
             StatusCode::OK | StatusCode::PARTIAL_CONTENT => return Ok(response),
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN if had_credentials => {
-                " to the credentials that it was given"
-            }
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                "; put credentials for it in ~/.netrc"
-            }
-            _ => "",
+            status if !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => "",
+            _ if had_credentials => " to the credentials that it was given",
+            _ => "; put credentials for it in ~/.netrc",
         };
         Err(response.failure(format!("the server answers {}{advice}", response.status)))
     }
 
-    fn agent_for(&self, url: &SafeUrl) -> Result<&Agent, Failure> {
+    fn agent_for(&self, url: &SafeUrl) -> Result<&Agent, RetryError> {
         let is_secure = url.scheme() == "https";
         if self.is_for_registry && is_loopback(url) {
             Ok(&self.direct)
         } else if self.is_for_registry && !is_secure {
-            Err(Failure::Permanent(format!("{url} is plain HTTP, which is for loopback only")))
-        } else if url.with_secrets().host_str().is_some_and(proxy::is_exempt) {
+            Err(RetryError::Permanent(format!("{url} is plain HTTP, which is for loopback only")))
+        } else if url.unredacted().host_str().is_some_and(proxy::is_exempt) {
             Ok(&self.direct)
         } else {
             Ok(if is_secure { &self.https } else { &self.http })
@@ -159,8 +155,8 @@ impl Client {
 fn trusted_certificates() -> Result<RootCerts> {
     let mut certificates = rustls_native_certs::load_native_certs().certs;
     if let Some(bundle) = certificate_bundle() {
-        let (file, folder) =
-            (bundle.is_file().then_some(&*bundle), bundle.is_dir().then_some(&*bundle));
+        let file = bundle.is_file().then_some(&*bundle);
+        let folder = bundle.is_dir().then_some(&*bundle);
         let private = rustls_native_certs::load_certs_from_paths(file, folder).certs;
         if private.is_empty() {
             return Err(Error::invalid(bundle, "no certificate can be read from it"));
@@ -170,16 +166,16 @@ fn trusted_certificates() -> Result<RootCerts> {
     Ok(certificates.iter().map(|der| Certificate::from_der(der).to_owned()).into())
 }
 
-/// The URL with its query and without its credentials, which go into a header.
+/// Returns the URL to request, which has the query but not the credentials or the fragment.
 fn request_target(url: &SafeUrl) -> Url {
-    let mut target = url.redacted().with_secrets().clone();
-    target.set_query(url.with_secrets().query());
+    let mut target = url.redacted().unredacted().clone();
+    target.set_query(url.unredacted().query());
     target.set_fragment(None);
     target
 }
 
 pub(super) fn is_loopback(url: &SafeUrl) -> bool {
-    match url.with_secrets().host() {
+    match url.unredacted().host() {
         Some(Host::Domain(name)) => name == "localhost",
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),

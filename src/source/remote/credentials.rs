@@ -1,4 +1,4 @@
-//! The credentials that the user has for each server.
+//! Finds the user's credentials for a URL: in the URL, in an index's settings, or in `.netrc`.
 
 use std::sync::Arc;
 
@@ -10,11 +10,11 @@ use percent_encoding::percent_decode_str;
 use crate::error::{Error, Result};
 use crate::safe_url::SafeUrl;
 
-/// The value of an `Authorization` header. It has no `Debug`, so that no log can show it.
+/// The value of an `Authorization` header. It has no `Debug`, so that it cannot be logged.
 #[derive(Clone)]
 pub struct Authorization(pub(super) String);
 
-/// A lock's URLs carry no credentials, so they are found again by the index that each belongs to.
+/// Credentials by index and host. A lock's URLs have none, so each URL is matched to its index.
 #[derive(Clone, Default)]
 pub struct Credentials {
     by_index: Vec<(SafeUrl, Authorization)>,
@@ -23,44 +23,41 @@ pub struct Credentials {
 
 impl Credentials {
     pub fn from_netrc() -> Result<Self> {
-        // The parser's message quotes the file.
-        let read = |file: std::path::PathBuf| {
-            Netrc::from_file(&file)
-                .map_err(|_| Error::invalid(file, "it cannot be read as a .netrc"))
-        };
-        let netrc = Netrc::get_file().map(read).transpose()?.unwrap_or_default();
+        let Some(file) = Netrc::get_file() else { return Ok(Self::default()) };
+        // The parser's error is dropped, because it quotes the file and so may show a password.
+        let invalid = |_| Error::invalid(&file, "it cannot be read as a .netrc");
+        let netrc = Netrc::from_file(&file).map_err(invalid)?;
         Ok(Self { by_index: Vec::new(), netrc: netrc.into() })
     }
 
-    /// Keeps the credentials in `url`, if it has any.
+    /// Stores the credentials in `url`, if it has any.
     pub fn add_from(&mut self, url: &SafeUrl) {
-        self.by_index.extend(Authorization::in_url(url).map(|it| (url.clone(), it)));
+        self.by_index.extend(Authorization::from_url(url).map(|it| (url.clone(), it)));
     }
 
     pub fn add(&mut self, index: SafeUrl, authorization: Authorization) {
         self.by_index.push((index, authorization));
     }
 
-    /// One server may have a token for each path, as GitLab has for each project. Its files lie
-    /// beside an index rather than under it, so the index that shares most of the path is taken.
+    /// Returns the credentials for `url`. A server may have a token for each path, as GitLab has
+    /// for each project. Files lie beside an index, not under it, so the longest shared path wins.
     pub(super) fn for_url(&self, url: &SafeUrl) -> Option<Authorization> {
-        let origin = url.with_secrets().origin();
+        let origin = url.unredacted().origin();
         let shared_parts = |index: &SafeUrl| {
             let pairs = index.path().split('/').zip(url.path().split('/'));
             pairs.take_while(|(a, b)| a == b).count()
         };
-        let of_index = || {
-            let on_server =
-                self.by_index.iter().filter(|it| it.0.with_secrets().origin() == origin);
-            // Of equals, `max_by_key` takes the last, and the first is the strongest.
+        let from_index = || {
+            let on_server = self.by_index.iter().filter(|it| it.0.unredacted().origin() == origin);
+            // On a tie the first index must win, and `max_by_key` returns the last.
             Some(on_server.rev().max_by_key(|(index, _)| shared_parts(index))?.1.clone())
         };
-        let in_netrc = || {
+        let from_netrc = || {
             let hosts = &self.netrc.hosts;
-            let entry = hosts.get(url.with_secrets().host_str()?).or(hosts.get("default"))?;
+            let entry = hosts.get(url.unredacted().host_str()?).or(hosts.get("default"))?;
             Some(Authorization::basic(&entry.login, &entry.password))
         };
-        Authorization::in_url(url).or_else(of_index).or_else(in_netrc)
+        Authorization::from_url(url).or_else(from_index).or_else(from_netrc)
     }
 }
 
@@ -73,8 +70,8 @@ impl Authorization {
         Self(format!("Bearer {token}"))
     }
 
-    fn in_url(url: &SafeUrl) -> Option<Self> {
-        let url = url.with_secrets();
+    fn from_url(url: &SafeUrl) -> Option<Self> {
+        let url = url.unredacted();
         let [user, password] = [url.username(), url.password().unwrap_or_default()]
             .map(|text| percent_decode_str(text).decode_utf8_lossy());
         (!user.is_empty() || !password.is_empty()).then(|| Self::basic(&user, &password))
@@ -92,7 +89,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn credentials_go_only_to_their_own_server_and_to_the_nearest_path() {
+    fn matches_credentials_by_origin_and_longest_path() {
         let mut credentials = Credentials::default();
         for index in ["https://me:a%2Fb@host/1/pypi/simple", "https://me:other@host/2/pypi/simple"]
         {

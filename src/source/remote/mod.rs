@@ -1,4 +1,4 @@
-//! Files behind a URL. Nothing else in stackcheck opens a network connection.
+//! Fetches files over HTTP. No other part of stackcheck opens a network connection.
 
 mod client;
 mod credentials;

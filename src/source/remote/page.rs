@@ -5,35 +5,35 @@ use std::io::Read;
 use ureq::http::header::ACCEPT;
 
 use super::client::Client;
-use super::retry::{Failure, retry};
+use super::retry::{RetryError, retry};
 use crate::error::Result;
 use crate::safe_url::SafeUrl;
 
-/// The longest real index pages have about 20 MiB.
-const SIZE_LIMIT: u64 = 64 << 20;
+/// The largest real index pages have about 20 MiB.
+const MAX_SIZE: u64 = 64 << 20;
 
-/// It has no `Debug`, since its links may be signed.
+/// A fetched document. It has no `Debug`, since its links may contain signatures.
 pub struct Page {
-    /// After any redirects, and so where its relative links start.
+    /// The URL after any redirects, which is the base for relative links.
     pub url: SafeUrl,
     pub text: String,
 }
 
 impl Client {
-    /// `None` if the server answers with a status in `absent`, by which it says that it has no such
-    /// page. `kinds` is the request's `Accept` header.
-    pub fn page(&self, url: &SafeUrl, kinds: &str, absent: &[u16]) -> Result<Option<Page>> {
+    /// Fetches a page, with `accept` as the `Accept` header. Returns `None` if the status is in
+    /// `absent`, the statuses by which this server reports a missing page.
+    pub fn page(&self, url: &SafeUrl, accept: &str, absent: &[u16]) -> Result<Option<Page>> {
         retry(url, || {
-            let mut response = self.get(url, Some((ACCEPT, kinds)))?;
+            let mut response = self.get(url, Some((ACCEPT, accept)))?;
             if absent.contains(&response.status.as_u16()) {
-                response.short_body();
+                response.drain_body();
                 return Ok(None);
             }
             let (found_at, mut bytes) = (response.url.redacted(), Vec::new());
-            self.accept(url, response)?.take(SIZE_LIMIT).read_to_end(&mut bytes)?;
-            if bytes.len() as u64 == SIZE_LIMIT {
-                let limit = SIZE_LIMIT >> 20;
-                return Err(Failure::Permanent(format!("it passes the limit of {limit} MiB")));
+            self.accept(url, response)?.take(MAX_SIZE).read_to_end(&mut bytes)?;
+            if bytes.len() as u64 == MAX_SIZE {
+                let limit = MAX_SIZE >> 20;
+                return Err(RetryError::Permanent(format!("the page is larger than {limit} MiB")));
             }
             Ok(Some(Page { url: found_at, text: String::from_utf8_lossy(&bytes).into_owned() }))
         })

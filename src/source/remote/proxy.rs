@@ -1,16 +1,16 @@
-//! The proxies that the usual variables name, as pip and uv read them.
+//! Reads `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY` as pip and uv do.
 //!
-//! ureq's own reading sends both schemes to whichever proxy it finds first, and does not exempt the
+//! ureq's own logic sends both schemes to the first proxy that it finds, and does not exempt the
 //! subdomains of a name in `NO_PROXY`.
 
 use ureq::Proxy;
 
 use crate::error::{Error, Result};
 
-/// The proxy for URLs of this scheme.
+/// Returns the proxy for URLs with this scheme.
 pub(super) fn for_scheme(scheme: &str) -> Result<Option<Proxy>> {
     let named = [scheme, "all"].into_iter().find_map(|it| variable(&format!("{it}_proxy")));
-    // The value is not repeated, since it may hold a password.
+    // The error omits the value, which may hold a password.
     let invalid = |_| Error::usage(format!("the proxy for {scheme} is not a valid URL"));
     named.map(|url| Proxy::new(&url).map_err(invalid)).transpose()
 }

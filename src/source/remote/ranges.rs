@@ -1,4 +1,4 @@
-//! A file on a server, of which only the parts that are read are fetched.
+//! Reads parts of a remote file on demand, with HTTP range requests.
 
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -11,8 +11,8 @@ use crate::error::Result;
 use crate::safe_url::SafeUrl;
 use crate::source::blob::position_after;
 
-/// A request asks for this much, or for twice the one that it continues.
-const LEAST_PART: u64 = 64 << 10;
+/// The size of a request. A request that continues an earlier part asks for twice that part's size.
+const MIN_PART: u64 = 64 << 10;
 const MAX_PART: u64 = 512 << 10;
 
 #[derive(Debug)]
@@ -22,8 +22,8 @@ pub struct RemoteFile<'a> {
     len: u64,
     position: u64,
     parts: Vec<Part>,
-    /// Once this many bytes have been fetched, a read that needs more fails.
-    allowance: u64,
+    /// The limit on the bytes fetched in total. A read that needs more fails.
+    max_bytes: u64,
 }
 
 #[derive(Debug)]
@@ -33,13 +33,13 @@ struct Part {
 }
 
 impl Client {
-    /// Fetches the file's end, where an archive has its directory. `None` if the server sends only
-    /// whole files. `size` is the file's, if the index states it.
+    /// Opens a remote file by fetching its end, where a zip has its directory. `size` is the file's
+    /// size, if the index gives it. Returns `None` if the server does not support ranges.
     pub fn open<'a>(
         &'a self,
         url: &'a SafeUrl,
         size: Option<u64>,
-        allowance: u64,
+        max_bytes: u64,
     ) -> Result<Option<RemoteFile<'a>>> {
         // `bytes=-N` would need no length, but GitHub answers 501 to it, and Nexus 404.
         let len = match size {
@@ -47,24 +47,20 @@ impl Client {
             None => self.part(url, 0..1)?.map(|(_, len)| len),
         };
         let Some(len) = len.filter(|len| *len > 0) else { return Ok(None) };
-        Ok(self.part(url, len.saturating_sub(LEAST_PART)..len)?.map(|(end, len)| RemoteFile {
-            client: self,
-            url,
-            len,
-            position: 0,
-            parts: vec![end],
-            allowance,
-        }))
+        let Some((tail, len)) = self.part(url, len.saturating_sub(MIN_PART)..len)? else {
+            return Ok(None);
+        };
+        Ok(Some(RemoteFile { client: self, url, len, position: 0, parts: vec![tail], max_bytes }))
     }
 
-    /// With the length of the whole file.
+    /// Fetches a range, and returns it with the length of the whole file.
     fn part(&self, url: &SafeUrl, range: Range<u64>) -> Result<Option<(Part, u64)>> {
         let range = format!("bytes={}-{}", range.start, range.end - 1);
         retry(url, || {
             let response = self.accept(url, self.get(url, Some((RANGE, &range)))?)?;
             let Some((start, Some(len))) = response.range() else { return Ok(None) };
             let mut bytes = Vec::new();
-            // Asking for one byte more reaches the end of the body, which frees the connection.
+            // Reading one extra byte reaches the end of the body, which frees the connection.
             response.take(MAX_PART + 1).read_to_end(&mut bytes)?;
             tracing::debug!(%url, bytes = bytes.len(), "range");
             Ok(Some((Part { start, bytes }, len)))
@@ -76,19 +72,15 @@ impl RemoteFile<'_> {
     fn fetch_more(&mut self) -> io::Result<()> {
         let spent: u64 = self.parts.iter().map(Part::len).sum();
         let continued = self.parts.iter().find(|part| part.rest_from(self.position).is_some());
-        let wanted =
-            continued.map_or(LEAST_PART, |part| (2 * part.len()).clamp(LEAST_PART, MAX_PART));
-        let wanted = wanted.min(self.allowance.saturating_sub(spent));
+        let wanted = continued.map_or(MIN_PART, |part| (2 * part.len()).clamp(MIN_PART, MAX_PART));
+        let wanted = wanted.min(self.max_bytes.saturating_sub(spent));
         if wanted == 0 {
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
         let end = self.position.saturating_add(wanted).min(self.len);
-        match self.client.part(self.url, self.position..end).map_err(io::Error::other)? {
-            Some((part, _)) if part.start == self.position && part.len() > 0 => {
-                self.parts.push(part)
-            }
-            _ => return Err(io::ErrorKind::Unsupported.into()),
-        }
+        let fetched = self.client.part(self.url, self.position..end).map_err(io::Error::other)?;
+        let fetched = fetched.filter(|(part, _)| part.start == self.position && part.len() > 0);
+        self.parts.push(fetched.ok_or(io::ErrorKind::Unsupported)?.0);
         Ok(())
     }
 }
@@ -98,7 +90,7 @@ impl Part {
         self.bytes.len() as u64
     }
 
-    /// Empty for the position just after it.
+    /// Returns the bytes from `position` on, which are empty if the part ends exactly there.
     fn rest_from(&self, position: u64) -> Option<&[u8]> {
         self.bytes.get(usize::try_from(position.checked_sub(self.start)?).ok()?..)
     }

@@ -1,4 +1,4 @@
-//! An image's name, as `docker pull` reads it.
+//! Parses an image reference as `docker pull` does.
 
 use std::fmt;
 use std::sync::LazyLock;
@@ -7,16 +7,20 @@ use regex::Regex;
 
 const DOCKER_HUB: &str = "docker.io";
 
+/// Matches `REPOSITORY[:TAG][@DIGEST]`.
 static NAME: LazyLock<Regex> = LazyLock::new(|| {
     let part = "[a-z0-9]+(?:[._-]+[a-z0-9]+)*";
-    Regex::new(&format!(r"^({part}(?:/{part})*)(?::(\w[\w.-]{{0,127}}))?(?:@(sha256:[0-9a-f]{{64}}|sha512:[0-9a-f]{{128}}))?$")).expect("the pattern is valid")
+    let tag = "[[:word:]][[:word:].-]{0,127}";
+    let digest = "sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}";
+    let pattern = format!("^({part}(?:/{part})*)(?::({tag}))?(?:@({digest}))?$");
+    Regex::new(&pattern).expect("the pattern is valid")
 });
 
 #[derive(Debug)]
 pub struct Reference {
     pub registry: String,
     pub repository: String,
-    /// A digest, or else a tag.
+    /// The digest if the reference has one, and otherwise the tag.
     pub version: String,
 }
 
@@ -36,7 +40,7 @@ impl Reference {
         })
     }
 
-    /// Where its API is, and the name under which `docker login` files its password.
+    /// Returns the API's host, and the key under which `docker login` stores the credentials.
     pub(super) fn servers(&self) -> (&str, &str) {
         match self.registry.as_str() {
             DOCKER_HUB => ("registry-1.docker.io", "https://index.docker.io/v1/"),
@@ -57,7 +61,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn short_names_are_completed_as_docker_does() {
+    fn expands_short_names_like_docker() {
         let digest = format!("sha256:{}", "a".repeat(64));
         let rows = [
             ("ubuntu".to_owned(), "docker.io/library/ubuntu:latest".to_owned()),

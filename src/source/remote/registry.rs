@@ -1,4 +1,4 @@
-//! One repository of a registry, through the pull half of the OCI distribution API.
+//! Pulls from one repository of a registry, using the OCI distribution API.
 
 use std::io::{self, Read};
 use std::sync::{Mutex, OnceLock};
@@ -13,33 +13,35 @@ use super::credentials::{Authorization, Credentials};
 use super::reference::Reference;
 use super::registry_auth;
 use super::response::Response;
-use super::retry::{Failure, retry};
+use super::retry::{RetryError, retry};
 use crate::error::{Error, Result};
 use crate::safe_url::SafeUrl;
 
-const MANIFESTS: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
-    application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
+const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
+    application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, \
+    application/vnd.docker.distribution.manifest.v2+json";
 /// Registries refuse a manifest of more than 4 MiB.
-const DOCUMENT_LIMIT: u64 = 16 << 20;
+const MAX_DOCUMENT_SIZE: u64 = 16 << 20;
 
 pub struct Registry {
     pub reference: Reference,
     client: Client,
-    /// Ends in `/v2/`.
+    /// The base URL of the API, which ends in `/v2/`.
     api: SafeUrl,
-    /// Its first challenge, which is answered again whenever a token expires. The one that nvcr.io
-    /// sends then names a server that refuses anonymous clients.
+    /// The first `WWW-Authenticate` challenge, which is reused whenever a token expires. The
+    /// challenge that nvcr.io sends on expiry names a server that rejects anonymous clients.
     challenge: OnceLock<String>,
     authorization: Mutex<Option<Authorization>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Section {
+pub enum Endpoint {
     Manifests,
     Blobs,
 }
 
-/// A blob's bytes, in order. It connects when it is first read, and again where a connection broke off.
+/// A reader of a blob. It connects on the first read, and resumes after a broken connection.
 pub struct BlobStream<'a> {
     registry: &'a Registry,
     url: SafeUrl,
@@ -50,40 +52,31 @@ pub struct BlobStream<'a> {
 
 impl Registry {
     pub fn open(reference: &str, timeout: Duration) -> Result<Self> {
-        // It is not repeated, since people try to put a password in it.
-        let invalid = || {
-            Error::usage(
-                "what follows docker:// is no image's name, such as example.com/team/app:v1; credentials come from `docker login`",
-            )
-        };
-        let reference = Reference::parse(reference).ok_or_else(invalid)?;
+        // The error omits the reference, since people try to put a password in it.
+        const INVALID: &str = "docker:// must be followed by an image name, such as \
+            example.com/team/app:v1; credentials come from `docker login`";
+        let reference = Reference::parse(reference).ok_or_else(|| Error::usage(INVALID))?;
         let api_over = |scheme| {
-            format!("{scheme}://{}/v2/", reference.servers().0)
-                .parse::<SafeUrl>()
-                .map_err(|_| invalid())
+            let url = format!("{scheme}://{}/v2/", reference.servers().0);
+            url.parse::<SafeUrl>().map_err(|_| Error::usage(INVALID))
         };
         let mut api = api_over("https")?;
         let mut client = Client::new(Credentials::default(), timeout)?;
         client.is_for_registry = true;
         if is_loopback(&api) {
             let plain = api_over("http")?;
-            // A server that speaks TLS answers 400, or hangs up.
-            let speaks_plain =
-                client.get(&plain, None).is_ok_and(|it| it.status != StatusCode::BAD_REQUEST);
-            api = if speaks_plain { plain } else { api };
+            // A server that expects TLS responds with 400, or closes the connection.
+            if client.get(&plain, None).is_ok_and(|it| it.status != StatusCode::BAD_REQUEST) {
+                api = plain;
+            }
         }
-        Ok(Self {
-            reference,
-            client,
-            api,
-            challenge: OnceLock::new(),
-            authorization: Mutex::default(),
-        })
+        let (challenge, authorization) = Default::default();
+        Ok(Self { reference, client, api, challenge, authorization })
     }
 
-    /// The one that the reference names.
+    /// Fetches the manifest that the reference names.
     pub fn named_manifest(&self) -> Result<Vec<u8>, String> {
-        let bytes = self.document(Section::Manifests, &self.reference.version)?;
+        let bytes = self.document(Endpoint::Manifests, &self.reference.version)?;
         if serde_json::from_slice::<Value>(&bytes).is_ok_and(|it| it["schemaVersion"] == 1) {
             return Err("its manifest is in Docker's schema 1, which is no longer supported; \
                 `skopeo copy docker://IMAGE oci:FOLDER` converts it"
@@ -92,53 +85,50 @@ impl Registry {
         Ok(bytes)
     }
 
-    pub fn document(&self, section: Section, name: &str) -> Result<Vec<u8>, String> {
-        let url = self.url(section, name);
+    pub fn document(&self, endpoint: Endpoint, name: &str) -> Result<Vec<u8>, String> {
+        let url = self.url(endpoint, name);
         let read = || {
             let mut bytes = Vec::new();
-            self.get(&url, (section == Section::Manifests).then_some((ACCEPT, MANIFESTS)))?
-                .take(DOCUMENT_LIMIT)
-                .read_to_end(&mut bytes)?;
+            let accept = (endpoint == Endpoint::Manifests).then_some((ACCEPT, MANIFEST_TYPES));
+            self.get(&url, accept)?.take(MAX_DOCUMENT_SIZE).read_to_end(&mut bytes)?;
             Ok(bytes)
         };
         retry(&url, read).map_err(|error| error.reason())
     }
 
     pub fn blob(&self, digest: &str, size: Option<u64>) -> BlobStream<'_> {
-        BlobStream {
-            registry: self,
-            url: self.url(Section::Blobs, digest),
-            size,
-            received: 0,
-            response: None,
-        }
+        let url = self.url(Endpoint::Blobs, digest);
+        BlobStream { registry: self, url, size, received: 0, response: None }
     }
 
-    fn url(&self, section: Section, name: &str) -> SafeUrl {
-        let section = if section == Section::Blobs { "blobs" } else { "manifests" };
-        let mut url = self.api.with_secrets().clone();
-        url.set_path(&format!("/v2/{}/{section}/{name}", self.reference.repository));
+    fn url(&self, endpoint: Endpoint, name: &str) -> SafeUrl {
+        let endpoint = if endpoint == Endpoint::Blobs { "blobs" } else { "manifests" };
+        let mut url = self.api.unredacted().clone();
+        url.set_path(&format!("/v2/{}/{endpoint}/{name}", self.reference.repository));
         url.into()
     }
 
-    fn get(&self, url: &SafeUrl, header: Option<(HeaderName, &str)>) -> Result<Response, Failure> {
-        let known = self.authorization.lock().ok().and_then(|it| it.clone());
-        let mut response = self.client.get_as(known.as_ref(), url, header.clone())?;
-        // Only the registry itself may say where a password is to be sent.
-        let is_own = response.url.with_secrets().origin() == url.with_secrets().origin();
-        if response.status == StatusCode::UNAUTHORIZED && is_own {
-            let challenge = self
-                .challenge
-                .get_or_init(|| response.header(WWW_AUTHENTICATE).unwrap_or_default().to_owned());
-            response.short_body();
-            let answer = registry_auth::answer(&self.client, challenge, &self.reference)?;
-            response = self.client.get_as(Some(&answer), url, header)?;
-            self.authorization.lock().iter_mut().for_each(|it| **it = Some(answer.clone()));
+    fn get(
+        &self,
+        url: &SafeUrl,
+        header: Option<(HeaderName, &str)>,
+    ) -> Result<Response, RetryError> {
+        let cached = self.authorization.lock().ok().and_then(|it| it.clone());
+        let mut response = self.client.get_with_auth(cached.as_ref(), url, header.clone())?;
+        // Only the registry itself, and not a redirect target, may say where to send a password.
+        let is_same_origin = response.url.unredacted().origin() == url.unredacted().origin();
+        if response.status == StatusCode::UNAUTHORIZED && is_same_origin {
+            let header_value = || response.header(WWW_AUTHENTICATE).unwrap_or_default().to_owned();
+            let challenge = self.challenge.get_or_init(header_value);
+            response.drain_body();
+            let auth = registry_auth::authenticate(&self.client, challenge, &self.reference)?;
+            response = self.client.get_with_auth(Some(&auth), url, header)?;
+            self.authorization.lock().iter_mut().for_each(|it| **it = Some(auth.clone()));
         }
         let reason = match response.status {
             StatusCode::OK | StatusCode::PARTIAL_CONTENT => return Ok(response),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                registry_auth::refusal(&self.reference)
+                registry_auth::denial_reason(&self.reference)
             }
             StatusCode::NOT_FOUND => {
                 let name = url.file_name();
@@ -152,15 +142,14 @@ impl Registry {
 }
 
 impl BlobStream<'_> {
-    fn read_once(&mut self, buffer: &mut [u8]) -> Result<usize, Failure> {
+    fn read_once(&mut self, buffer: &mut [u8]) -> Result<usize, RetryError> {
         let mut response = self.response.take().map_or_else(|| self.connect(), Ok)?;
         let count = response.read(buffer)?;
         self.received += count as u64;
         match self.size {
             Some(size) if self.received > size => {
-                return Err(Failure::Permanent(format!(
-                    "it is larger than the {size} bytes that its manifest says"
-                )));
+                let reason = format!("it is larger than the {size} bytes that its manifest says");
+                return Err(RetryError::Permanent(reason));
             }
             Some(size) if count == 0 && self.received < size => {
                 return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
@@ -170,7 +159,7 @@ impl BlobStream<'_> {
         Ok(count)
     }
 
-    fn connect(&self) -> Result<Response, Failure> {
+    fn connect(&self) -> Result<Response, RetryError> {
         tracing::debug!(url = %self.url, from = self.received, "download");
         let rest = format!("bytes={}-", self.received);
         let mut response =

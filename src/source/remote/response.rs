@@ -1,4 +1,4 @@
-//! A server's answer to one request.
+//! An HTTP response, and whether its status allows a retry.
 
 use std::io::{self, Read};
 use std::time::{Duration, SystemTime};
@@ -7,14 +7,14 @@ use ureq::http::header::{CONTENT_RANGE, RETRY_AFTER};
 use ureq::http::{self, HeaderMap, HeaderName, StatusCode};
 use ureq::{Body, BodyReader};
 
-use super::retry::Failure;
+use super::retry::RetryError;
 use crate::safe_url::SafeUrl;
 
 /// Error pages are shorter than this.
-const SHORT_BODY_LIMIT: u64 = 64 << 10;
+const MAX_DRAINED_BYTES: u64 = 64 << 10;
 
 pub(super) struct Response {
-    /// The URL that answered, after any redirects.
+    /// The URL that responded, after any redirects.
     pub url: SafeUrl,
     pub status: StatusCode,
     headers: HeaderMap,
@@ -31,30 +31,30 @@ impl Response {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// Where the part that it holds starts, and the length of the whole file if that is stated.
+    /// Parses `Content-Range` into the start offset and, if given, the length of the whole file.
     pub fn range(&self) -> Option<(u64, Option<u64>)> {
         let (start, rest) = self.header(CONTENT_RANGE)?.strip_prefix("bytes ")?.split_once('-')?;
         Some((start.parse().ok()?, rest.split_once('/')?.1.parse().ok()))
     }
 
-    /// The body of an answer that is not the file, as far as it can be read. Reading it to its end
-    /// frees the connection for the next request.
-    pub fn short_body(&mut self) -> Vec<u8> {
+    /// Reads a short body, such as an error page, ignoring errors. Reading a body to its end frees
+    /// the connection for the next request.
+    pub fn drain_body(&mut self) -> Vec<u8> {
         let mut bytes = Vec::new();
-        let _ = self.take(SHORT_BODY_LIMIT).read_to_end(&mut bytes);
+        let _ = self.take(MAX_DRAINED_BYTES).read_to_end(&mut bytes);
         bytes
     }
 
-    /// What its status means for the next attempt. `reason` describes it.
-    pub fn failure(&self, reason: String) -> Failure {
+    /// Classifies the status as transient or permanent, with `reason` as the message.
+    pub fn failure(&self, reason: String) -> RetryError {
         match (self.status.as_u16(), self.retry_after()) {
-            (429 | 503, Some(delay)) => Failure::RetryAfter(delay, reason),
-            (408 | 429 | 500.., _) => Failure::Transient(reason),
-            _ => Failure::Permanent(reason),
+            (429 | 503, Some(delay)) => RetryError::RetryAfter(delay, reason),
+            (408 | 429 | 500.., _) => RetryError::Transient(reason),
+            _ => RetryError::Permanent(reason),
         }
     }
 
-    /// The header holds either a number of seconds or a date.
+    /// Parses `Retry-After`, which holds either a number of seconds or a date.
     fn retry_after(&self) -> Option<Duration> {
         let value = self.header(RETRY_AFTER)?.trim();
         let until =

@@ -1,4 +1,4 @@
-//! What counts as present although the world does not hold it.
+//! Removes the load errors caused by things that are assumed to be present, such as the driver.
 
 use std::collections::BTreeSet;
 
@@ -6,19 +6,19 @@ use dashmap::DashSet;
 
 use crate::matrix::libraries::{is_driver_library, is_driver_symbol};
 use crate::native::libtorch;
-use crate::native::loader::{Failure, Load, LoadError, Outcome, Process};
+use crate::native::loader::{Load, LoadError, LoadErrorKind, SearchOutcome, SimulatedProcess};
 
-/// Drops from a load the failures that are no fault of the world's.
+/// Decides which errors of a load are not the fault of the world.
 pub(super) struct Assumptions {
     has_interpreter: bool,
     has_libc: bool,
     has_torch: bool,
-    /// For a partial world, the libraries that have been taken on trust so far.
+    /// The libraries assumed to be present so far. `None` unless the world is partial.
     libraries: Option<DashSet<String>>,
 }
 
 impl Assumptions {
-    pub fn new(interpreter: &Process, has_torch: bool, is_partial: bool) -> Self {
+    pub fn new(interpreter: &SimulatedProcess, has_torch: bool, is_partial: bool) -> Self {
         Self {
             has_interpreter: interpreter.has_program(),
             has_libc: interpreter.loaded("libc.so.6").is_some(),
@@ -27,27 +27,29 @@ impl Assumptions {
         }
     }
 
-    /// The driver's libraries and, without an interpreter, Python's own symbols.
-    pub fn grant_runtime(&self, load: Load) -> Load {
-        let mut load = grant_driver(load);
+    /// Assumes that the driver is present, and also Python's symbols if there is no interpreter.
+    pub fn assume_runtime_present(&self, load: Load) -> Load {
+        let mut load = assume_driver_present(load);
         if !self.has_interpreter {
             load.retain_symbols(|symbol| !symbol.name.trim_start_matches('_').starts_with("Py"));
         }
         load
     }
 
-    /// For a partial world, whatever is still to be installed. That is never a part of a torch
-    /// which is there already.
-    pub fn grant_the_rest(&self, mut load: Load) -> Load {
+    /// In a partial world, assumes that whatever is missing will be installed later. Libraries and
+    /// symbols of an already installed torch are never assumed.
+    pub fn assume_later_installs(&self, mut load: Load) -> Load {
         let Some(assumed) = &self.libraries else { return load };
         let lacks_torch = !self.has_torch || load.missing_libraries().any(libtorch::is_library);
         if !self.has_libc || load.missing_libraries().next().is_some() {
-            load.retain_symbols(|symbol| !lacks_torch && libtorch::owns(symbol.name.as_bytes()));
+            load.retain_symbols(|symbol| {
+                !lacks_torch && libtorch::is_symbol(symbol.name.as_bytes())
+            });
         }
         load.errors.retain(|LoadError { failure, .. }| {
-            let Failure::Library { name, trail } = failure else { return true };
+            let LoadErrorKind::Library { name, trail } = failure else { return true };
             let is_damaged =
-                trail.iter().any(|place| matches!(place.outcome, Outcome::Unusable(_)));
+                trail.iter().any(|tried| matches!(tried.outcome, SearchOutcome::Unusable(_)));
             let is_fault = is_damaged || (self.has_torch && libtorch::is_library(name));
             if !is_fault {
                 assumed.insert(name.clone());
@@ -62,11 +64,11 @@ impl Assumptions {
     }
 }
 
-/// The driver's libraries belong to the machine, and the machine's checks judge them.
-pub(super) fn grant_driver(mut load: Load) -> Load {
+/// Removes the errors about the driver's libraries, which the machine checks cover.
+pub(super) fn assume_driver_present(mut load: Load) -> Load {
     load.errors.retain(|LoadError { object, failure }| {
         !object.as_ref().is_some_and(|library| is_driver_library(&library.name()))
-            && !matches!(failure, Failure::Library { name, .. } if is_driver_library(name))
+            && !matches!(failure, LoadErrorKind::Library { name, .. } if is_driver_library(name))
     });
     if load.group.iter().any(|library| library.needed().any(is_driver_library)) {
         load.retain_symbols(|symbol| !is_driver_symbol(&symbol.name));

@@ -1,4 +1,4 @@
-//! What the wheels leave to a base system.
+//! Collects the libraries, symbol versions and compilers that wheels need from a base system.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,33 +10,33 @@ use crate::matrix::{CompilerTool, Need, libraries};
 use crate::native::loader::{Load, Loader};
 use crate::version::Version;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct BaseNeeds {
-    /// Those beyond the C and C++ runtimes, by name.
+    /// The libraries needed in addition to the C and C++ runtimes, keyed by name.
     pub libraries: BTreeMap<String, BaseNeed<Need>>,
-    /// The newest symbol version of each family of the runtimes, such as `GLIBCXX`.
+    /// The newest symbol version needed from the runtimes, keyed by a prefix such as `GLIBCXX`.
     pub versions: BTreeMap<String, BaseNeed<Version>>,
     /// The packages that run a C compiler.
     pub compiler_users: BTreeSet<String>,
 }
 
-/// The highest that any package asks for, and the packages that do.
-#[derive(Debug)]
+/// The highest level that any package requires, and the packages that require it.
+#[derive(Debug, Clone)]
 pub struct BaseNeed<T> {
     pub level: T,
     pub packages: BTreeSet<String>,
 }
 
 impl BaseNeeds {
-    /// `None` where the base system is known.
+    /// Returns `None` if the base system is known.
     pub(super) fn find(
         loader: &Loader,
         objects: &[SharedObject],
         compilers: &[CompilerUse],
     ) -> Option<Self> {
         loader.assumed_base.as_ref()?;
-        let of_c = compilers.iter().filter(|it| it.rule.tool == CompilerTool::CCompiler);
-        let compiler_users = of_c.map(|it| it.package.name.clone()).collect();
+        let c_users = compilers.iter().filter(|usage| usage.rule.tool == CompilerTool::CCompiler);
+        let compiler_users = c_users.map(|usage| usage.package.name.clone()).collect();
         let mut needs = Self { compiler_users, ..Self::default() };
         for object in objects {
             let need = object.need_on_bare_base.or(object.need.as_ref().map(|need| need.level));
@@ -44,51 +44,43 @@ impl BaseNeeds {
                 continue;
             };
             let package = &object.package.name;
-            for name in libraries_of(loader, load) {
-                raise(&mut needs.libraries, name, need.unwrap_or(Need::Feature), package);
+            for name in assumed_libraries(loader, load) {
+                raise_need(&mut needs.libraries, name, need.unwrap_or(Need::Feature), package);
             }
-            let versions = load
-                .group
-                .iter()
-                .flat_map(|library| loader.tables(library).symbols.required_versions());
-            for need in
-                versions.filter(|it| it.library.to_str().is_some_and(libraries::is_runtime_library))
-            {
-                let text = String::from_utf8_lossy(need.name);
-                let numbered = text
-                    .split_once('_')
-                    .and_then(|(family, number)| Some((family, number.parse().ok()?)));
-                numbered.into_iter().for_each(|(family, version)| {
-                    raise(&mut needs.versions, family, version, package)
-                });
+            let tables = load.group.iter().map(|library| loader.object(library));
+            for need in tables.flat_map(|object| object.symbols.required_versions()) {
+                if need.library.to_str().is_some_and(libraries::is_runtime_library)
+                    && let Some((prefix, number)) =
+                        String::from_utf8_lossy(need.name).split_once('_')
+                    && let Ok(version) = number.parse()
+                {
+                    raise_need(&mut needs.versions, prefix, version, package);
+                }
             }
         }
         Some(needs)
     }
 
     pub fn raise_glibc(&mut self, version: Version, package: &str) {
-        raise(&mut self.versions, "GLIBC", version, package);
+        raise_need(&mut self.versions, "GLIBC", version, package);
     }
 }
 
-/// What a load takes from an assumed base, beyond the C and C++ runtimes.
-pub(super) fn libraries_of<'a>(loader: &Loader, load: &'a Load) -> Vec<&'a str> {
+/// Returns the libraries that `load` takes from an assumed base, except the C and C++ runtimes.
+pub(super) fn assumed_libraries<'a>(loader: &Loader, load: &'a Load) -> Vec<&'a str> {
     let Some(base) = &loader.assumed_base else { return Vec::new() };
     let is_in_load = |name: &str| {
         load.group.iter().any(|library| {
-            library.name() == name
-                || loader.tables(library).soname.as_ref().is_some_and(|it| it == name)
+            let soname = loader.object(library).soname.as_ref();
+            library.name() == name || soname.is_some_and(|soname| soname == name)
         })
     };
     let needed = load.group.iter().flat_map(|library| library.needed()).unique();
-    needed
-        .filter(|name| {
-            !libraries::is_runtime_library(name) && base.supplies(name) && !is_in_load(name)
-        })
-        .collect()
+    let external = needed.filter(|name| !libraries::is_runtime_library(name) && !is_in_load(name));
+    external.filter(|name| base.supplies(name)).collect()
 }
 
-fn raise<T: Ord + Copy>(
+fn raise_need<T: Ord + Copy>(
     needs: &mut BTreeMap<String, BaseNeed<T>>,
     name: &str,
     level: T,

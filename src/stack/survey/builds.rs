@@ -1,4 +1,4 @@
-//! Packages that must have a build for torch's CUDA version.
+//! Finds the packages that must have a build for torch's CUDA version.
 
 use itertools::Itertools;
 
@@ -12,14 +12,14 @@ use crate::version::Version;
 #[derive(Debug, Clone)]
 pub struct CudaBuilds {
     pub package: PackageId,
-    /// Each with whether it loads.
+    /// The CUDA version of each build, and whether that build loads.
     pub versions: Vec<(Version, bool)>,
-    /// Whether it has a file for each, as opposed to one build that its import checks.
-    pub picks_a_file: bool,
-    /// The version that `BNB_CUDA_VERSION` puts in place of torch's.
-    pub chosen: Option<Version>,
-    /// Without one, any build for the same major will do.
-    pub exact: Option<&'static ExactBuild>,
+    /// Whether the package has a file per version, rather than one build that it checks on import.
+    pub has_file_per_version: bool,
+    /// The version that `BNB_CUDA_VERSION` selects instead of torch's.
+    pub override_version: Option<Version>,
+    /// The rule that demands an exact match. Without one, the same major version is enough.
+    pub exact_match_rule: Option<&'static ExactBuild>,
 }
 
 pub(super) fn find_all(
@@ -27,37 +27,36 @@ pub(super) fn find_all(
     environment: &Environment,
     objects: &[SharedObject],
 ) -> Vec<CudaBuilds> {
-    let version_of =
-        |object: &SharedObject| Some((variants::cuda_version(object.file.name())?, object.works()));
-    let named = objects
+    let versioned_file = |object: &SharedObject| {
+        Some((variants::parse_cuda_version(object.file.name())?, object.works()))
+    };
+    let files_by_package = objects
         .iter()
-        .filter_map(|object| Some((&object.package.name, version_of(object)?)))
+        .filter_map(|object| Some((&object.package.name, versioned_file(object)?)))
         .into_group_map();
-    let of_package = environment.packages.iter().filter_map(|package| {
-        let exact = PACKAGES
-            .exact_builds
-            .iter()
-            .find(|row| row.package == package.name && package.is_within(&row.versions));
-        let files =
-            named.get(&package.name).filter(|files| files.len() > 1 && package.declares("torch"));
-        let own = || {
-            let build = inspector
-                .module(&package.site.join(&exact?.package).join("version.py"))?
-                .torch_build()?;
-            Some(vec![(variants::cuda_version(&build.version)?, true)])
+    let bnb_override = inspector
+        .system
+        .variables
+        .text("BNB_CUDA_VERSION")
+        .and_then(|digits| variants::parse_cuda_version(&format!("cuda{digits}")));
+    let builds = environment.packages.iter().filter_map(|package| {
+        let mut rules = PACKAGES.exact_builds.iter();
+        let exact_match_rule =
+            rules.find(|row| row.package == package.name && package.satisfies(&row.versions));
+        let files = files_by_package.get(&package.name);
+        let files = files.filter(|files| files.len() > 1 && package.declares("torch"));
+        let single_build = || {
+            let version_file = package.site.join(&exact_match_rule?.package).join("version.py");
+            let build = inspector.module(&version_file)?.torch_build()?;
+            Some(vec![(variants::parse_cuda_version(&build.version)?, true)])
         };
-        let chosen = inspector
-            .system
-            .variables
-            .text("BNB_CUDA_VERSION")
-            .filter(|_| package.name == "bitsandbytes");
         Some(CudaBuilds {
             package: package.id(),
-            versions: files.cloned().or_else(own)?,
-            picks_a_file: files.is_some(),
-            chosen: chosen.and_then(|digits| variants::cuda_version(&format!("cuda{digits}"))),
-            exact,
+            versions: files.cloned().or_else(single_build)?,
+            has_file_per_version: files.is_some(),
+            override_version: bnb_override.filter(|_| package.name == "bitsandbytes"),
+            exact_match_rule,
         })
     });
-    of_package.collect()
+    builds.collect()
 }

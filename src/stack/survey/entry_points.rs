@@ -1,4 +1,4 @@
-//! The packages that the user runs.
+//! Determines which packages the user runs directly.
 
 use std::path::{Path, PathBuf};
 
@@ -8,42 +8,43 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::imports::places;
 use crate::python::inspect::{Inspector, Package};
 use crate::python::requirements::Markers;
-use crate::python::{Environment, declared};
+use crate::python::{Environment, pyproject};
 use crate::stack::world::View;
 
-/// The owners of the named modules, or else the project's dependencies, or else the packages that
-/// nothing requires.
+/// Returns the owners of `entry_modules`. If that is empty, returns the project's dependencies or,
+/// failing that, the packages that no other package requires.
 pub(super) fn packages<'a>(
     view: &'a View,
     markers: &Markers,
-    named: &[String],
+    entry_modules: &[String],
 ) -> Vec<&'a Package> {
     let (inspector, environment) = (&view.inspector, &*view.environment);
     let all = environment.packages.iter().map(|package| &**package);
-    if !named.is_empty() {
-        return all
-            .filter(|package| {
-                named.iter().any(|module| owns(inspector, environment, package, module))
-            })
-            .collect();
+    if !entry_modules.is_empty() {
+        let is_owner =
+            |package| entry_modules.iter().any(|name| provides_module(view, package, name));
+        return all.filter(|&package| is_owner(package)).collect();
     }
-    let declared = declared::dependencies(inspector, &environment.installation);
+    let declared = pyproject::dependencies(inspector, &environment.installation);
     let is_declared = |package: &&Package| {
-        let brings = |(name, has_extras): &(String, bool)| {
+        let is_extra =
+            |by: &Package| by.declares(&package.name) && !by.always_requires(&package.name);
+        let pulls_in = |(name, has_extras): &(String, bool)| {
             *name == package.name
-                || *has_extras
-                    && environment.packages.get(name).is_some_and(|by| {
-                        by.declares(&package.name) && !by.always_requires(&package.name)
-                    })
+                || *has_extras && environment.packages.get(name).is_some_and(|by| is_extra(by))
         };
         // The editable installs are the project and the other members of its workspace.
-        declared.iter().any(brings) || package.is_editable()
+        declared.iter().any(pulls_in) || package.is_editable()
     };
     let is_known = declared.iter().any(|(name, _)| environment.packages.get(name).is_some());
-    if is_known { all.filter(is_declared).collect() } else { unrequired(environment, markers) }
+    if is_known {
+        all.filter(is_declared).collect()
+    } else {
+        find_root_packages(environment, markers)
+    }
 }
 
-/// Whether `import MODULE` would find something.
+/// Returns whether `import MODULE` would find the module.
 pub fn has_module(View { inspector, environment }: &View, module: &str) -> bool {
     is_on_path(inspector, environment, module)
         || environment.packages.iter().any(|package| has_inner_package(inspector, package, module))
@@ -56,57 +57,51 @@ fn is_on_path(inspector: &Inspector, environment: &Environment, module: &str) ->
         || places(environment, module).iter().any(exists)
 }
 
-/// An editable install lists none of its files, so any may own a module outside `site-packages`.
-fn owns(inspector: &Inspector, environment: &Environment, package: &Package, module: &str) -> bool {
+/// Returns whether `package` provides `module`. An editable install lists none of its files, so it
+/// is assumed to provide any module outside `site-packages`.
+fn provides_module(
+    View { inspector, environment }: &View,
+    package: &Package,
+    module: &str,
+) -> bool {
     let places = places(environment, module);
-    let is_named = |file: &Path| {
+    let is_in_module = |file: &Path| {
         places.iter().any(|place| file.starts_with(place) || file.with_extension("") == *place)
     };
     let source = &inspector.system.source;
-    let is_elsewhere = || {
-        places.iter().any(|place| {
-            !place.starts_with(&package.site)
-                && (source.exists(place) || source.exists(place.with_extension("py")))
-        })
-    };
-    let mut native = environment
-        .files
-        .iter()
-        .filter(|file| file.module() == module)
-        .filter_map(|file| environment.owner_of(file));
-    native.any(|owner| owner.name == package.name)
-        || inspector.python_files(package).iter().any(|file| is_named(file))
+    let exists = |path: &PathBuf| source.exists(path) || source.exists(path.with_extension("py"));
+    let is_elsewhere =
+        || places.iter().any(|path| !path.starts_with(&package.site) && exists(path));
+    let native = environment.files.iter().filter(|file| file.module() == module);
+    native.filter_map(|file| environment.owner_of(file)).any(|owner| owner.name == package.name)
+        || inspector.python_files(package).iter().any(|file| is_in_module(file))
         || package.is_editable() && is_elsewhere()
         || (!package.hooks.is_empty() || !is_on_path(inspector, environment, module))
             && has_inner_package(inspector, package, module)
 }
 
-/// A `.pth` file may run code that puts a package's inner folder on the path.
+/// Returns whether `module` is in a subfolder of `package`. A `.pth` file may run code that adds
+/// such a folder to the import path.
 fn has_inner_package(inspector: &Inspector, package: &Package, module: &str) -> bool {
     let ending = Path::new(&module.replace('.', "/")).join("__init__.py");
     inspector.python_files(package).iter().any(|file| file.ends_with(&ending))
 }
 
-/// What came through an extra was asked for too. So was one of the packages of a circle.
-fn unrequired<'a>(environment: &'a Environment, markers: &Markers) -> Vec<&'a Package> {
-    let required_by = |package: &Package| {
-        let installed = package
-            .named_requirements()
-            .filter_map(|(name, line)| Some((environment.packages.get(name)?, line)));
-        let applying =
-            installed.filter(|(_, line)| !line.contains(';') || markers.read(line, &[]).is_some());
-        applying.map(|(required, _)| &**required).collect_vec()
+/// Returns the packages that are not required, or only by an extra, and one package of each cycle.
+fn find_root_packages<'a>(environment: &'a Environment, markers: &Markers) -> Vec<&'a Package> {
+    let requirements_of = |package: &Package| {
+        let lines = package.named_requirements();
+        let installed =
+            lines.filter_map(|(name, line)| Some((environment.packages.get(name)?, line)));
+        let applies = |line: &str| !line.contains(';') || markers.read(line, &[]).is_some();
+        installed.filter(|(_, line)| applies(line)).map(|(required, _)| &**required).collect_vec()
     };
-    let graph = environment
-        .packages
-        .iter()
-        .map(|package| (&package.name, required_by(package)))
-        .collect::<FxHashMap<_, _>>();
+    let all = || environment.packages.iter();
+    let graph: FxHashMap<_, _> =
+        all().map(|package| (&package.name, requirements_of(package))).collect();
     let required: FxHashSet<_> = graph.values().flatten().map(|package| &package.name).collect();
     let (mut entries, mut covered) = (Vec::new(), FxHashSet::default());
-    for package in
-        environment.packages.iter().sorted_by_key(|package| required.contains(&package.name))
-    {
+    for package in all().sorted_by_key(|package| required.contains(&package.name)) {
         entries.extend((!covered.contains(&package.name)).then_some(&**package));
         let mut pending = vec![&**package];
         while let Some(next) = pending.pop() {

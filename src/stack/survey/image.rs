@@ -1,60 +1,60 @@
-//! What an image holds that bears on the driver which its runtime supplies.
+//! Finds driver libraries in an image, which may conflict with those that its runtime mounts.
 
 use std::path::{Path, PathBuf};
 
 use super::driver_copies::{self, DriverCopy};
 use crate::machine::host::{LIBCUDA, LIBNVML};
-use crate::native::loader::{Loader, Process, SearchLists, conf};
+use crate::native::loader::{Loader, LoaderVariables, SimulatedProcess, ld_so_conf};
 use crate::python::inspect::Inspector;
 use crate::source::{Variables, paths};
 
-/// Every fact of an image, apart from its environments, that its checks need.
+/// The facts that the checks need about an image, apart from its Python environments.
 #[derive(Debug)]
 pub struct ImageSurvey {
     pub variables: Variables,
-    pub search_lists: SearchLists,
+    pub search_paths: LoaderVariables,
     pub baked: Vec<BakedLibrary>,
 }
 
-/// A library of the driver's that the loader picks before the runtime has supplied the host's.
+/// A driver library in the image that the loader picks before the runtime mounts the host's.
 #[derive(Debug, Clone)]
 pub struct BakedLibrary {
     pub name: &'static str,
     pub copy: DriverCopy,
-    pub route: Route,
+    pub route: SearchRoute,
 }
 
-/// How the loader comes to a library in the image, which decides whether the host's can win.
+/// How the loader finds a library in the image. This decides whether the host's copy can win.
 #[derive(Debug, Clone)]
-pub enum Route {
-    /// `LD_PRELOAD` or `/etc/ld.so.preload`, after which nothing is searched for.
+pub enum SearchRoute {
+    /// Through `LD_PRELOAD` or `/etc/ld.so.preload`, so no search takes place.
     Preload,
-    /// `LD_LIBRARY_PATH`, which is searched before the host's library.
+    /// Through `LD_LIBRARY_PATH`, which is searched before the folder of the host's library.
     LibraryPath,
-    /// This file of `ld.so.conf`, whose folders the cache prefers to the default ones.
-    Listed(PathBuf),
-    /// The folder where the runtime puts the host's library, and `ldconfig` links the newer one.
+    /// Through this `ld.so.conf` file, whose folders the cache prefers to the default folders.
+    LdSoConf(PathBuf),
+    /// In the folder where the runtime puts the host's library. `ldconfig` links the newer copy.
     DefaultFolder,
-    /// A cache entry and nothing else. The runtime drops it when it runs `ldconfig`.
+    /// Only through a cache entry, which is dropped when the runtime runs `ldconfig`.
     CacheOnly,
 }
 
 impl ImageSurvey {
-    /// Looks as a program with no search path of its own would.
-    pub fn take(inspector: &Inspector) -> Self {
+    /// Searches for the driver's libraries as a program without a run path would.
+    pub fn collect(inspector: &Inspector) -> Self {
         let loader = Loader::new(inspector, None);
-        let process = Process::start(&loader, None).0;
-        let search_lists = SearchLists::of(loader.system);
+        let process = SimulatedProcess::start(&loader, None).0;
+        let search_paths = LoaderVariables::from_system(loader.system);
         let find = |name| {
-            let copy = driver_copies::winner(&process, name)?;
+            let copy = driver_copies::find_selected(&process, name)?;
             let route = match process.loaded(name) {
-                Some(_) => Route::Preload,
-                None => route_to(&loader, &search_lists, &copy.path)?,
+                Some(_) => SearchRoute::Preload,
+                None => find_route(&loader, &search_paths, &copy.path)?,
             };
             Some(BakedLibrary { name, copy, route })
         };
         let baked = [LIBCUDA, LIBNVML].into_iter().filter_map(find).collect();
-        Self { variables: loader.system.variables.clone(), search_lists, baked }
+        Self { variables: loader.system.variables.clone(), search_paths, baked }
     }
 }
 
@@ -64,18 +64,23 @@ impl BakedLibrary {
     }
 }
 
-fn route_to(loader: &Loader, search_lists: &SearchLists, library: &Path) -> Option<Route> {
-    let (source, working_dir) = (&loader.system.source, &loader.system.working_dir);
-    let folder = source.canonicalize(paths::folder_of(library)).ok()?;
-    let is_its = |other: &Path| {
-        source.canonicalize(&working_dir.join(other)).is_ok_and(|real| real == folder)
-    };
-    Some(if loader.platform.default_folders.iter().any(|default| is_its(default)) {
-        Route::DefaultFolder
-    } else if search_lists.folders().any(is_its) {
-        Route::LibraryPath
+fn find_route(
+    loader: &Loader,
+    search_lists: &LoaderVariables,
+    library: &Path,
+) -> Option<SearchRoute> {
+    let source = &loader.system.source;
+    let folder = source.canonicalize(paths::parent(library)).ok()?;
+    let resolve = |path: &Path| source.canonicalize(&loader.system.working_dir.join(path));
+    let is_same_folder = |other: &Path| resolve(other).is_ok_and(|real| real == folder);
+    Some(if loader.config.default_folders.iter().any(|default| is_same_folder(default)) {
+        SearchRoute::DefaultFolder
+    } else if search_lists.folders().any(is_same_folder) {
+        SearchRoute::LibraryPath
     } else {
-        let listing = conf::listings(source).into_iter().find(|listing| is_its(&listing.folder));
-        listing.map_or(Route::CacheOnly, |listing| Route::Listed(listing.file))
+        let listing = ld_so_conf::read_entries(source)
+            .into_iter()
+            .find(|listing| is_same_folder(&listing.folder));
+        listing.map_or(SearchRoute::CacheOnly, |listing| SearchRoute::LdSoConf(listing.file))
     })
 }

@@ -7,7 +7,7 @@ use dashmap::DashMap;
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
-use crate::python::inspect::{Inspector, Module, Package};
+use crate::python::inspect::{Inspector, Package, PythonModule};
 use crate::python::{Environment, NativeFile};
 
 /// Stops the scan of a package that imports half the world.
@@ -27,7 +27,7 @@ pub(super) struct ImportClosures<'a> {
 #[derive(Default)]
 pub(super) struct ImportClosure {
     names: FxHashSet<String>,
-    pub modules: Vec<Module>,
+    pub modules: Vec<PythonModule>,
 }
 
 impl<'a> ImportClosures<'a> {
@@ -126,7 +126,7 @@ pub(super) fn read<'n>(
     inspector: &Inspector,
     name: &'n str,
     places: Vec<PathBuf>,
-) -> Option<(Module, &'n str)> {
+) -> Option<(PythonModule, &'n str)> {
     let parent = name.rsplit_once('.').map_or("", |(parent, _)| parent);
     places.into_iter().find_map(|path| {
         let package = inspector.module(&path.join("__init__.py")).map(|module| (module, name));

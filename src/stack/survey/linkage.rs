@@ -1,4 +1,4 @@
-//! Binaries bound against the libraries that were given, and against nothing else.
+//! Resolves the symbols of binaries against only the provider libraries that are passed to `abi`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -8,51 +8,51 @@ use rayon::prelude::*;
 
 use super::near_misses::{self, UnboundSymbol};
 use super::prerequisites;
-use super::symbol_owners::{Scope, UncheckedSymbol};
-use crate::native::elf::{ElfError, Import, Machine};
+use super::symbol_owners::{SymbolScope, UncheckedSymbol};
+use crate::native::elf::{CpuArch, ElfError, Import};
 use crate::native::libtorch;
-use crate::native::loader::{Load, Loader, MissingSymbol, Process};
+use crate::native::loader::{Load, Loader, MissingSymbol, SimulatedProcess};
 use crate::python::inspect::{Inspector, Package, PackageId};
-use crate::python::torch::Build;
-use crate::python::torch::fit::Usage;
+use crate::python::torch::TorchBuild;
+use crate::python::torch::fit::TorchUsage;
 use crate::source::paths;
 use crate::stack::world::{Binaries, Binary};
 
-/// Every fact of one run of `abi` with providers that its checks need.
+/// The facts that the checks need about a run of `abi` with providers.
 #[derive(Debug)]
 pub struct Linkage {
     pub title: String,
     pub package: Option<PackageId>,
-    /// The files that are for the providers' processor.
+    /// The files that are built for the providers' architecture.
     pub consumers: Vec<Consumer>,
-    /// If there are none such, the processors of the consumer and of the providers.
-    pub other_processor: Option<(Machine, Machine)>,
-    pub torch_usage: Option<Usage>,
-    /// The consumers' missing symbols, by name.
+    /// The architectures of the consumer and the providers, if no file matches the providers'.
+    pub arch_mismatch: Option<(CpuArch, CpuArch)>,
+    pub torch_usage: Option<TorchUsage>,
+    /// The consumers' missing symbols, keyed by name.
     pub unbound: BTreeMap<String, UnboundSymbol>,
 
     pub provider_title: String,
-    /// How many of the providers' libraries the consumers link to.
+    /// The number of provider libraries that the consumers link to.
     pub provider_count: usize,
-    /// Those that could not be parsed, each after its name.
+    /// The name and error of each provider library that could not be parsed.
     pub unusable_providers: Vec<(String, ElfError)>,
-    pub torch: Option<Build>,
+    pub torch: Option<TorchBuild>,
 }
 
-/// One file that was bound.
+/// A file whose symbols were resolved.
 #[derive(Debug)]
 pub struct Consumer {
     pub name: String,
-    /// The same for each of its variants.
+    /// The key that this file shares with its variants.
     pub family: String,
-    /// How many of its imports bind.
+    /// The number of imports that were resolved.
     pub bound: usize,
-    /// The symbols that the providers should have had.
+    /// The symbols that the providers should define, and do not.
     pub missing: Vec<String>,
     pub unchecked: Vec<UncheckedSymbol>,
-    /// Each symbol version that a provider lacks, before that provider's name.
+    /// Each missing symbol version, and the name of the provider that lacks it.
     pub missing_versions: Vec<(String, String)>,
-    /// Whether it needs torch's CUDA libraries, and a whole torch was given that has none.
+    /// Whether the file needs torch's CUDA libraries, and a complete torch without them was given.
     pub lacks_torch_cuda: bool,
 }
 
@@ -60,13 +60,13 @@ struct Binder<'a> {
     own: &'a [Binary],
     given: &'a [Binary],
     inspector: &'a Inspector,
-    /// This machine's C library only tells whose a symbol is: many modules do not link to libm.
+    /// The local C library, used only to attribute symbols, since many modules do not link to libm.
     c_library: (&'a Loader<'a>, Load),
-    has_whole_torch: bool,
+    has_complete_torch: bool,
 }
 
 impl Linkage {
-    /// `own` are the consumer's files, and `live` is this machine.
+    /// Resolves `own`, the parsed files of `consumer`. `live` inspects the local machine.
     pub fn bind(
         consumer: &Binaries,
         own: &[Binary],
@@ -75,32 +75,29 @@ impl Linkage {
     ) -> Self {
         let (given, unusable_providers) = read_linked(own, providers);
         let loader = Loader::new(live, None);
-        let mut packaged = providers
-            .iter()
-            .filter(|provider| !provider.is_single_file)
-            .flat_map(|provider| &provider.files);
+        let packages = providers.iter().filter(|provider| !provider.is_single_file);
+        let mut packaged = packages.flat_map(|provider| &provider.files);
         let binder = Binder {
             own,
             given: &given,
             inspector: &consumer.inspector,
-            c_library: (&loader, Process::start(&loader, None).1),
-            has_whole_torch: packaged.any(|(path, _)| path.ends_with("libtorch_cpu.so")),
+            c_library: (&loader, SimulatedProcess::start(&loader, None).1),
+            has_complete_torch: packaged.any(|(path, _)| path.ends_with("libtorch_cpu.so")),
         };
         let machine = |binaries: &[Binary]| binaries.first().map(|binary| binary.object.machine);
-        let fits =
-            |binary: &&Binary| machine(&given).is_none_or(|theirs| theirs == binary.object.machine);
+        let is_compatible =
+            |binary: &&Binary| machine(&given).is_none_or(|arch| arch == binary.object.machine);
         let consumers: Vec<_> =
-            own.par_iter().filter(fits).map(|binary| binder.bind(binary)).collect();
+            own.par_iter().filter(is_compatible).map(|binary| binder.bind(binary)).collect();
 
         let missing = consumers.iter().flat_map(|consumer| &consumer.missing).map(String::as_str);
-        let tables =
-            given.iter().map(|binary| (binary.name.clone(), &*binary.object)).collect_vec();
+        let tables = given.iter().map(|file| (file.name.clone(), &*file.object)).collect_vec();
         Self {
             title: consumer.title(),
             package: consumer.package().map(Package::id),
-            other_processor: machine(own).zip(machine(&given)).filter(|_| consumers.is_empty()),
+            arch_mismatch: machine(own).zip(machine(&given)).filter(|_| consumers.is_empty()),
             torch_usage: prerequisites::torch_usage(own),
-            unbound: near_misses::among(missing, &tables),
+            unbound: near_misses::find_among(missing, &tables),
             provider_title: providers.iter().map(Binaries::title).join(", "),
             provider_count: given.len(),
             torch: providers.iter().find_map(Binaries::torch).map(|(_, build)| build),
@@ -109,11 +106,10 @@ impl Linkage {
         }
     }
 
-    /// The providers, as a sentence names them.
-    pub fn provided(&self) -> String {
-        self.torch
-            .as_ref()
-            .map_or_else(|| self.provider_title.clone(), |torch| format!("torch {}", torch.version))
+    /// Returns the name of the providers for use in a message.
+    pub fn provider_name(&self) -> String {
+        let torch = self.torch.as_ref().map(|torch| format!("torch {}", torch.version));
+        torch.unwrap_or_else(|| self.provider_title.clone())
     }
 }
 
@@ -124,29 +120,24 @@ impl Binder<'_> {
                 && other.path != binary.path
                 && other.object.machine == binary.object.machine
         };
-        let scope = Scope {
-            binary,
-            libraries: self.given.iter().chain(self.own.iter().filter(is_sibling)).collect(),
-        };
+        let libraries = self.given.iter().chain(self.own.iter().filter(is_sibling)).collect();
+        let scope = SymbolScope { binary, libraries };
         let is_bound = |import: &Import| {
             scope.libraries.iter().any(|library| library.object.symbols.satisfies(import))
         };
         let (bound, unbound): (Vec<_>, Vec<_>) =
             binary.object.symbols.imports().filter(|import| !import.weak).partition(is_bound);
-        let mut unbound = MissingSymbol::among(unbound, &binary.path, self.inspector);
+        let mut unbound = MissingSymbol::from_unbound(unbound, &binary.path, self.inspector);
         let (loader, c_library) = &self.c_library;
         for symbol in unbound.iter_mut().filter(|symbol| symbol.library.is_none()) {
-            let owner = c_library
-                .group
-                .iter()
-                .find(|library| loader.tables(library).symbols.defines(&symbol.name));
+            let mut libraries = c_library.group.iter();
+            let owner =
+                libraries.find(|library| loader.object(library).symbols.defines(&symbol.name));
             symbol.library = owner.map(|library| library.name());
         }
         let missing_versions = binary.object.symbols.required_versions().filter_map(|need| {
-            let provider = self
-                .given
-                .iter()
-                .find(|library| library.answers_to(&need.library.to_string_lossy()))?;
+            let name = need.library.to_string_lossy();
+            let provider = self.given.iter().find(|library| library.answers_to(&name))?;
             let is_lacking = !provider.object.symbols.provides_version(need.name);
             is_lacking.then(|| (need.name.escape_ascii().to_string(), provider.name.clone()))
         });
@@ -158,13 +149,13 @@ impl Binder<'_> {
             missing,
             unchecked,
             missing_versions: missing_versions.collect(),
-            lacks_torch_cuda: self.has_whole_torch
-                && scope.not_given().any(libtorch::is_cuda_library),
+            lacks_torch_cuda: self.has_complete_torch
+                && scope.missing_libraries().any(libtorch::is_cuda_library),
         }
     }
 }
 
-/// Parses only those of the providers' files that the consumers link to, directly or not.
+/// Parses only the provider files that the consumers link to, directly or not.
 fn read_linked(
     consumers: &[Binary],
     providers: &[Binaries],
@@ -176,19 +167,19 @@ fn read_linked(
         parsed.filter_map(|binary| binary.map_err(|error| unusable.push(error)).ok()).collect_vec()
     };
     let mut given = read(&|provider, _| provider.is_single_file);
-    let mut asked = BTreeSet::new();
+    let mut requested = BTreeSet::new();
     loop {
         let needed = consumers.iter().chain(&given).flat_map(|binary| binary.object.needed_names());
-        let fresh: BTreeSet<_> =
-            needed.map(str::to_owned).filter(|name| asked.insert(name.clone())).collect();
-        if fresh.is_empty() {
+        let new_names: BTreeSet<_> =
+            needed.map(str::to_owned).filter(|name| requested.insert(name.clone())).collect();
+        if new_names.is_empty() {
             break;
         }
         given.extend(read(&|provider, path| {
-            !provider.is_single_file && fresh.contains(&*paths::file_name(path))
+            !provider.is_single_file && new_names.contains(&*paths::file_name(path))
         }));
     }
-    // A file may be named otherwise than it is asked for, or be meant to be loaded globally.
+    // A file's name may differ from its `DT_NEEDED` name, or it may be meant for `RTLD_GLOBAL`.
     if given.is_empty() {
         given = read(&|_, path| paths::file_name(path).starts_with("lib"));
     }

@@ -1,7 +1,7 @@
-//! What would happen when a world's code is loaded, and how much each file is needed.
+//! Simulates loading the code of a world, and determines how much each file is needed.
 //!
-//! A [`Survey`] is plain data. It holds nothing through which a file could be read, so whatever a
-//! check needs of one is gathered here.
+//! A [`Survey`] is plain data with no access to the file system, so everything that the checks need
+//! from files is collected here.
 
 mod assumptions;
 pub mod base_needs;
@@ -10,11 +10,13 @@ pub mod caches;
 pub mod compilers;
 pub mod copies;
 mod cuda_use;
+pub mod dlopen_inference;
 pub mod dlopens;
 pub mod driver_copies;
 pub mod entry_points;
 pub mod extensions;
 pub mod image;
+pub mod image_command;
 mod imports;
 pub mod integrity;
 pub mod interpreter;
@@ -25,7 +27,6 @@ mod need;
 mod need_rules;
 mod numpy;
 mod object;
-pub mod opened_by_name;
 mod options;
 mod package_loader;
 pub mod prerequisites;
@@ -33,7 +34,6 @@ mod program_roles;
 pub mod reach;
 mod siblings;
 pub mod standard_library;
-pub mod start;
 mod startup;
 mod suspect;
 mod symbol_owners;
@@ -50,7 +50,8 @@ use self::builds::CudaBuilds;
 use self::caches::CacheUse;
 use self::compilers::CompilerUse;
 use self::copies::CopiesOnDisk;
-use self::dlopens::{Dlopen, Opener};
+use self::dlopen_inference::DlopenInference;
+use self::dlopens::{Dlopen, DlopenCaller};
 use self::driver_copies::DriverCopy;
 use self::extensions::Extensions;
 use self::integrity::Integrity;
@@ -58,88 +59,86 @@ use self::near_misses::NearMisses;
 pub use self::need::{Confidence, FileNeed};
 #[cfg(test)]
 pub use self::need_rules::need_rules;
-pub use self::object::{FileName, LoadFailure, SharedObject, Status};
-use self::opened_by_name::Deriver;
+pub use self::object::{LabelledPath, LoadFailure, LoadStatus, SharedObject};
 pub use self::options::SurveyOptions;
 use self::package_loader::PackageLoader;
-use self::standard_library::StandardModule;
+use self::standard_library::StdlibModule;
 pub use self::startup::{Startup, WrongOrder, loader_for};
-use self::tools::Toolbox;
+use self::tools::ToolLocator;
 use crate::error::Result;
-use crate::machine::host::{Host, Mount, Mounts};
+use crate::machine::host::{Host, MountInfo, Mounts};
 use crate::machine::target::Target;
 use crate::matrix::libraries;
-use crate::native::loader::{AssumedBase, Library, Load, Platform, SearchLists};
+use crate::native::loader::{AssumedBase, Library, Load, LoaderConfig, LoaderVariables};
 use crate::python::Environment;
 use crate::python::cuda_wheels;
-use crate::python::inspect::{Package, PackageId, Unread};
+use crate::python::inspect::{Package, PackageId, ReadFailure};
 use crate::python::inventory::{Inventory, ResolvedLibrary};
 use crate::python::requirements::{self, Markers, Requirement};
-use crate::python::torch::Build;
+use crate::python::torch::TorchBuild;
 use crate::source::{Source, paths};
-use crate::stack::world::{Machine, World};
+use crate::stack::world::{TargetMachine, World};
 use crate::version::Version;
 
-/// Every fact of one world that its checks need.
+/// All the facts that the checks need about one world.
 #[derive(Debug)]
 pub struct Survey {
     pub environment: Arc<Environment>,
-    pub platform: Platform,
+    pub platform: LoaderConfig,
     pub target: Target,
-    /// The whole machine behind `target`, if it was probed.
+    /// The machine that was probed for `target`, or `None` if the target was specified.
     pub host: Option<Host>,
-    /// NVIDIA's container runtime puts an image's forward-compatibility libraries on the path.
+    /// Whether this is an image, whose forward-compatibility libraries NVIDIA's runtime enables.
     pub is_image: bool,
-    pub search_lists: SearchLists,
+    pub search_paths: LoaderVariables,
     pub markers: Markers,
-    /// What each package with native code requires, by its name.
+    /// The requirements of each package that has native code, keyed by package name.
     pub requirements: BTreeMap<String, Vec<Requirement>>,
 
     /// Whether there is a dynamically linked interpreter to define Python's own symbols.
-    pub has_interpreter: bool,
-    pub interpreter_defect: Option<interpreter::Defect>,
+    pub has_dynamic_interpreter: bool,
+    pub interpreter_error: Option<interpreter::InterpreterError>,
     pub interpreter_load: Load,
-    /// What the process holds after `import torch` or, without torch, at its start.
+    /// The libraries that are loaded after `import torch` or, without torch, at startup.
     pub startup_libraries: Vec<Arc<Library>>,
-    /// One for each of the environment's files, in the same order.
+    /// The result for each native file, indexed like `environment.files`.
     pub objects: Vec<SharedObject>,
     pub dlopens: Vec<Dlopen>,
-    pub standard_modules: Vec<StandardModule>,
+    pub failing_stdlib_modules: Vec<StdlibModule>,
     pub cuda_builds: Vec<CudaBuilds>,
 
-    /// Where each missing library might be, by its name.
+    /// The copies of each missing library outside the search path, keyed by library name.
     pub copies_on_disk: BTreeMap<String, CopiesOnDisk>,
     pub near_misses: NearMisses,
     pub extensions: Extensions,
-    /// The CUDA version that each package needs, by its name. Only torch's minor version is known.
-    pub cuda_users: BTreeMap<String, Version>,
-    /// Whether there is such a package, or a module that calls the driver itself.
+    /// The CUDA version that each package needs. The minor version is known only for torch.
+    pub cuda_version_by_package: BTreeMap<String, Version>,
+    /// Whether any package needs CUDA, or any extension module calls the driver directly.
     pub uses_cuda: bool,
-    /// The file behind each NVIDIA library's path.
-    pub real_paths: BTreeMap<PathBuf, PathBuf>,
+    /// The path of each NVIDIA library with symlinks resolved.
+    pub canonical_paths: BTreeMap<PathBuf, PathBuf>,
     pub integrity: Integrity,
     pub compilers: Vec<CompilerUse>,
     pub caches: Vec<CacheUse>,
-    /// `/dev/shm`, if the machine is the system's own and NCCL may use that.
-    pub shared_memory: Option<Mount>,
-    /// The libcuda that would be loaded, and the forward-compatibility copies beside toolkits.
+    /// The mount of `/dev/shm`, if the machine was probed and `NCCL_SHM_DISABLE` is not 1.
+    pub shared_memory: Option<MountInfo>,
+    /// The libcuda that would be loaded, and the forward-compatibility copies in toolkits.
     pub driver_copies: Vec<DriverCopy>,
 
-    pub unread: BTreeSet<Unread>,
-    /// The lines of packages with native code that could not be parsed, each after its package.
+    pub unreadable_files: BTreeSet<ReadFailure>,
+    /// The package name and text of each invalid requirement, for packages with native code.
     pub unparsed_requirements: Vec<(String, String)>,
-    /// The releases of which it is not known what they open by name.
-    pub unknown_openers: Vec<PackageId>,
-    /// Whether `import torch` opens libraries in a way that could not be followed.
+    pub packages_with_unknown_dlopens: Vec<PackageId>,
+    /// Whether `import torch` preloads libraries in a way that could not be analysed.
     pub has_unknown_preloads: bool,
-    /// For a partial world, the libraries that it lacks and that count as present.
+    /// The missing libraries that are assumed to be present. `None` unless the world is partial.
     pub assumed_libraries: Option<BTreeSet<String>>,
-    /// For a world with no base system, what one must have.
+    /// The requirements on the base system. `None` unless the base system is unknown.
     pub base_needs: Option<BaseNeeds>,
 }
 
 impl Survey {
-    pub fn take(world: &World, options: &SurveyOptions) -> Result<Self> {
+    pub fn collect(world: &World, options: &SurveyOptions) -> Result<Self> {
         let view = world.view()?;
         let (inspector, environment) = (&view.inspector, &*view.environment);
         let mut loader = loader_for(inspector, environment)?;
@@ -147,102 +146,98 @@ impl Survey {
         loader.assumed_base = world.assumes_base.then(|| AssumedBase { shipped: shipped() });
         let startup = Startup::run(inspector, &loader, environment);
         let (host, target) = match &world.machine {
-            Machine::Described(target) => (None, target.clone()),
-            Machine::Own(probing) => {
-                let host = Host::collect(world.base(), startup.fullest(), probing);
+            TargetMachine::Specified(target) => (None, target.clone()),
+            TargetMachine::Local(probing) => {
+                let host = Host::collect(world.base(), startup.after_torch_import(), probing);
                 let target = host.target();
                 (Some(host), target)
             }
         };
 
-        let packages =
+        let package_loader =
             PackageLoader::new(inspector, &loader, environment, &startup, world.is_partial);
-        let markers = Markers::new(environment.installation.version, loader.platform.machine);
-        let toolbox = Toolbox { inspector, environment, interpreter: &startup.interpreter };
+        let markers = Markers::new(environment.installation.version, loader.config.arch);
+        let locator = ToolLocator { inspector, environment, interpreter: &startup.interpreter };
         let mounts = host.is_some().then(|| Mounts::read(&inspector.system.source));
-        let of_packages = || {
-            (
-                (
-                    requirements::of_native_packages(&markers, &environment.packages),
-                    requirements::unparsed(&environment.packages),
-                ),
-                compilers::find_all(toolbox, !target.capabilities().is_empty()),
-                Integrity::examine(&packages, options.verifies_hashes),
-                standard_library::troubled(&startup, &environment.installation),
-            )
+        let survey_packages = || {
+            let requirements = requirements::native_requirements(&markers, &environment.packages);
+            let unparsed = requirements::invalid_requirements(&environment.packages);
+            let compilers = compilers::find_all(locator, !target.capabilities().is_empty());
+            let integrity = Integrity::check(&package_loader, options.verify_hashes);
+            let stdlib =
+                standard_library::find_failing_modules(&startup, &environment.installation);
+            (requirements, unparsed, compilers, integrity, stdlib)
         };
         let (
             objects,
-            ((requirements, unparsed_requirements), compilers, integrity, standard_modules),
-        ) = rayon::join(|| loads::examine_all(&packages, &target, options), of_packages);
-        let (dlopens, unknown_openers) = dlopens::open_all(&Deriver {
-            packages: &packages,
+            (requirements, unparsed_requirements, compilers, integrity, failing_stdlib_modules),
+        ) = rayon::join(|| loads::survey_files(&package_loader, &target, options), survey_packages);
+        let (dlopens, packages_with_unknown_dlopens) = dlopens::open_all(&DlopenInference {
+            loader: &package_loader,
             objects: &objects,
             markers: &markers,
             target: &target,
         });
 
-        let cuda_users = cuda_use::by_package(environment, &objects, &dlopens);
+        let cuda_version_by_package = cuda_use::by_package(environment, &objects, &dlopens);
         let calls_driver =
             |object: &SharedObject| object.is_module && !object.driver_imports.is_empty();
+        let uses_shm =
+            loader.system.variables.text("NCCL_SHM_DISABLE").is_none_or(|text| text != "1");
         let mut survey = Self {
             environment: Arc::clone(&view.environment),
-            platform: loader.platform.clone(),
+            platform: loader.config.clone(),
             is_image: !world.assumes_base && matches!(world.base().source, Source::Archive(_)),
-            search_lists: SearchLists::of(loader.system),
-            has_interpreter: startup.interpreter.has_program(),
-            interpreter_defect: interpreter::defect(inspector, &environment.installation),
+            search_paths: LoaderVariables::from_system(loader.system),
+            has_dynamic_interpreter: startup.interpreter.has_program(),
+            interpreter_error: interpreter::find_error(inspector, &environment.installation),
             interpreter_load: startup.interpreter_load.clone(),
-            startup_libraries: startup.fullest().libraries().cloned().collect(),
+            startup_libraries: startup.after_torch_import().libraries().cloned().collect(),
             cuda_builds: builds::find_all(inspector, environment, &objects),
             near_misses: NearMisses::find(&startup, &objects),
             extensions: Extensions::find(inspector, &objects, &options.releases),
-            uses_cuda: !cuda_users.is_empty() || objects.iter().any(calls_driver),
-            cuda_users,
-            driver_copies: driver_copies::find_all(startup.fullest()),
-            has_unknown_preloads: startup
-                .torch
-                .as_ref()
-                .is_some_and(|torch| torch.has_unknown_preloads),
-            caches: caches::find_all(&packages, mounts.as_ref()),
+            uses_cuda: !cuda_version_by_package.is_empty() || objects.iter().any(calls_driver),
+            cuda_version_by_package,
+            driver_copies: driver_copies::find_all(startup.after_torch_import()),
+            has_unknown_preloads: startup.torch.iter().any(|torch| torch.has_unknown_preloads),
+            caches: caches::find_all(&package_loader, mounts.as_ref()),
             shared_memory: mounts
-                .filter(|_| {
-                    inspector.system.variables.text("NCCL_SHM_DISABLE").is_none_or(|it| it != "1")
-                })
-                .and_then(|mounts| mounts.holding("/dev/shm".as_ref())),
-            assumed_libraries: packages.assumptions.into_libraries(),
+                .filter(|_| uses_shm)
+                .and_then(|mounts| mounts.find_containing("/dev/shm".as_ref())),
+            assumed_libraries: package_loader.assumptions.into_libraries(),
             base_needs: BaseNeeds::find(&loader, &objects, &compilers),
             copies_on_disk: BTreeMap::new(),
-            real_paths: BTreeMap::new(),
-            unread: environment.unread.iter().cloned().collect(),
+            canonical_paths: BTreeMap::new(),
+            unreadable_files: environment.unread.iter().cloned().collect(),
             target,
             host,
             markers,
             requirements,
             objects,
             dlopens,
-            unknown_openers,
+            packages_with_unknown_dlopens,
             unparsed_requirements,
-            standard_modules,
+            failing_stdlib_modules,
             integrity,
             compilers,
         };
-        survey.copies_on_disk =
-            copies::find_all(&loader, Some(environment), survey.missing_names());
+        let missing = survey.missing_library_names();
+        survey.copies_on_disk = copies::find_all(&loader, Some(environment), missing);
         let real_path = |library: &Arc<Library>| {
             Some((library.path.clone(), loader.system.source.canonicalize(&library.path).ok()?))
         };
-        survey.real_paths = survey.cuda_libraries().into_iter().filter_map(real_path).collect();
-        survey.unread.extend(inspector.take_unread()?);
+        survey.canonical_paths =
+            survey.cuda_libraries().into_iter().filter_map(real_path).collect();
+        survey.unreadable_files.extend(inspector.take_unread()?);
         Ok(survey)
     }
 
-    /// Whether more will be installed than the world holds.
+    /// Returns whether more packages will be installed than the world holds.
     pub fn is_partial(&self) -> bool {
         self.assumed_libraries.is_some()
     }
 
-    pub fn torch(&self) -> Option<&Build> {
+    pub fn torch(&self) -> Option<&TorchBuild> {
         self.environment.torch.as_ref().map(|(_, build)| build)
     }
 
@@ -250,26 +245,24 @@ impl Survey {
         self.torch()?.cuda
     }
 
-    /// Each of [`Self::requirements`], after the name of the package that declares it.
-    pub fn declared(&self) -> impl Iterator<Item = (&str, &Requirement)> {
-        self.requirements
-            .iter()
-            .flat_map(|(by, list)| list.iter().map(move |requirement| (by.as_str(), requirement)))
+    /// Iterates over [`Self::requirements`] as `(package name, requirement)` pairs.
+    pub fn declared_requirements(&self) -> impl Iterator<Item = (&str, &Requirement)> {
+        self.requirements.iter().flat_map(|(name, list)| std::iter::repeat(name.as_str()).zip(list))
     }
 
-    /// Each failure in the load of a file that matters.
+    /// Iterates over the load failures of all files that are not optional.
     pub fn failures(&self) -> impl Iterator<Item = LoadFailure<'_>> {
-        self.objects.iter().flat_map(SharedObject::failures_that_matter)
+        self.objects.iter().flat_map(SharedObject::non_optional_failures)
     }
 
-    /// A package by the name under which its files are reported.
+    /// Returns the ID of the named package, without a version if no such package is installed.
     pub fn package_id(&self, name: &str) -> PackageId {
         let unowned = || PackageId { name: name.to_owned(), version: None };
         self.environment.packages.get(name).map_or_else(unowned, |package| package.id())
     }
 
-    pub fn name_of(&self, path: &Path) -> FileName {
-        FileName { path: path.to_owned(), short: self.environment.short(path) }
+    pub fn file_name(&self, path: &Path) -> LabelledPath {
+        LabelledPath { path: path.to_owned(), relative: self.environment.display_path(path) }
     }
 
     pub fn object_at(&self, path: &Path) -> Option<&SharedObject> {
@@ -277,59 +270,52 @@ impl Survey {
         index.ok().map(|index| &self.objects[index])
     }
 
-    /// The package whose bytes are in this file.
-    pub fn writer_of(&self, path: &Path) -> Option<&Package> {
-        let contested = self.integrity.contested.iter().find(|contest| contest.path == path);
+    /// Returns the package that installed a file. If several did, the one whose contents are there.
+    pub fn installing_package(&self, path: &Path) -> Option<&Package> {
+        let contested = self.integrity.conflicts.iter().find(|contest| contest.path == path);
         let winner = contested.and_then(|contest| contest.winner.as_deref());
         winner.or_else(|| self.object_at(path)?.owner.as_deref())
     }
 
-    pub fn package_of(&self, opener: &Opener) -> Option<PackageId> {
+    pub fn caller_package(&self, opener: &DlopenCaller) -> Option<PackageId> {
         match opener {
-            Opener::Library { path, .. } => self.writer_of(path).map(Package::id),
-            Opener::Package(package, _) => Some(package.clone()),
+            DlopenCaller::Library { path, .. } => self.installing_package(path).map(Package::id),
+            DlopenCaller::Package(package, _) => Some(package.clone()),
         }
     }
 
-    pub fn real_path<'a>(&'a self, library: &'a Path) -> &'a Path {
-        self.real_paths.get(library).map_or(library, PathBuf::as_path)
+    pub fn canonical_path<'a>(&'a self, library: &'a Path) -> &'a Path {
+        self.canonical_paths.get(library).map_or(library, PathBuf::as_path)
     }
 
-    pub fn version_of(&self, library: &Path) -> Option<Version> {
-        cuda_wheels::library_version(
-            self.real_path(library),
-            self.writer_of(library).map(Package::id).as_ref(),
-        )
+    pub fn library_version(&self, library: &Path) -> Option<Version> {
+        let owner = self.installing_package(library).map(Package::id);
+        cuda_wheels::library_version(self.canonical_path(library), owner.as_ref())
     }
 
-    /// Every NVIDIA library that some load picks, once each.
+    /// Returns every NVIDIA library that is loaded, without duplicates.
     pub fn cuda_libraries(&self) -> Vec<&Arc<Library>> {
         let loads = self.objects.iter().filter_map(SharedObject::load);
         let linked = loads.flat_map(|load| load.group.iter().skip(1));
         let opened = self.dlopens.iter().flat_map(|dlopen| &dlopen.load.group);
         let all = self.startup_libraries.iter().chain(linked).chain(opened);
-        all.unique_by(|library| library.id)
-            .filter(|library| libraries::cuda_library(&library.name()).is_some())
-            .collect()
+        let unique = all.unique_by(|library| library.id);
+        unique.filter(|library| libraries::cuda_library(&library.name()).is_some()).collect()
     }
 
     pub fn inventory(&self) -> Inventory {
         let Environment { installation, packages, .. } = &*self.environment;
-        let from_outside = self
-            .startup_libraries
-            .iter()
+        let at_startup = self.startup_libraries.iter();
+        let system = at_startup
             .filter(|library| !library.is_program() && self.object_at(&library.path).is_none());
         let resolved = |library: &Arc<Library>| ResolvedLibrary {
             path: paths::text(&library.path),
-            package: self.writer_of(&library.path).map(|package| package.name.clone()),
-            version: self.version_of(&library.path).map(String::from),
+            package: self.installing_package(&library.path).map(|package| package.name.clone()),
+            version: self.library_version(&library.path).map(String::from),
         };
-        // Where loads differ, the first wins, which is torch's.
-        let libraries = self
-            .cuda_libraries()
-            .into_iter()
-            .chain(from_outside)
-            .unique_by(|library| library.name());
+        // If a name resolves to several paths, keep the first, which is the one that torch loads.
+        let libraries =
+            self.cuda_libraries().into_iter().chain(system).unique_by(|library| library.name());
         Inventory {
             prefix: paths::text(&installation.prefix),
             python: installation.version,
@@ -341,12 +327,14 @@ impl Survey {
         }
     }
 
-    fn missing_names(&self) -> Vec<&str> {
-        let needed = self.objects.iter().filter(|object| object.matters());
-        let loads = needed
-            .filter_map(SharedObject::load)
-            .chain([&self.interpreter_load])
-            .chain(self.dlopens.iter().map(|dlopen| &dlopen.load));
+    fn missing_library_names(&self) -> Vec<&str> {
+        let needed = self
+            .objects
+            .iter()
+            .filter(|file| file.is_non_optional())
+            .filter_map(SharedObject::load);
+        let opened = self.dlopens.iter().map(|dlopen| &dlopen.load);
+        let loads = needed.chain([&self.interpreter_load]).chain(opened);
         loads.flat_map(Load::missing_libraries).unique().collect()
     }
 }

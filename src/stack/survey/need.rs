@@ -1,11 +1,11 @@
-//! How much a file is needed. In a healthy environment, dozens of files do not load.
+//! Describes how much a file is needed. Even in a healthy environment, dozens of files do not load.
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::matrix::Need;
 
-/// What the first of the rules in `need_rules.rs` that applies to a file says of it.
+/// The result of the first rule in `need_rules.rs` that applies to a file.
 #[derive(Debug, Clone)]
 pub struct FileNeed {
     /// The rule's name.
@@ -13,12 +13,12 @@ pub struct FileNeed {
     pub level: Need,
     pub confidence: Confidence,
     pub reason: String,
-    /// The module whose import fails with it, if the rule foretells that.
+    /// The module whose import fails if this file does, if the rule can tell.
     pub importer: Option<String>,
 }
 
 impl FileNeed {
-    pub fn matters(&self) -> bool {
+    pub fn is_non_optional(&self) -> bool {
         self.level > Need::Optional
     }
 }

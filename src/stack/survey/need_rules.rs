@@ -3,7 +3,7 @@
 use super::need::Confidence;
 use super::need::FileNeed;
 use super::object::SharedObject;
-use super::program_roles::Role;
+use super::program_roles::ProgramRole;
 use super::suspect::{Premise, Surroundings, Suspect};
 use crate::matrix::{Need, libraries};
 use crate::native::libtorch;
@@ -29,16 +29,16 @@ const RULES: &[Rule] = &[
     Rule {
         name: "linked-by-program",
         need: Need::Required,
-        applies: |file| file.role() == Some(Role::Linked),
+        applies: |file| file.role() == Some(ProgramRole::Linked),
         because: |_| "the program loads it as it starts".into(),
         ..CERTAIN
     },
     Rule {
         name: "only-cuda-plug-in",
         need: Need::Required,
-        applies: |file| file.role() == Some(Role::OnlyWayToGpu),
+        applies: |file| file.role() == Some(ProgramRole::OnlyCudaPlugIn),
         because: |_| {
-            "without it the program cannot use the GPU, and may fall back to the CPU without a word"
+            "without it the program cannot use the GPU, and may silently fall back to the CPU"
                 .into()
         },
         confidence: Confidence::Likely,
@@ -47,7 +47,7 @@ const RULES: &[Rule] = &[
     Rule {
         name: "further-cuda-plug-in",
         need: Need::Feature,
-        applies: |file| file.role() == Some(Role::FurtherWayToGpu),
+        applies: |file| file.role() == Some(ProgramRole::FurtherCudaPlugIn),
         because: |_| "the program has other CUDA code that loads".into(),
         confidence: Confidence::Likely,
         ..CERTAIN
@@ -55,7 +55,7 @@ const RULES: &[Rule] = &[
     Rule {
         name: "spare-plug-in",
         need: Need::Optional,
-        applies: |file| file.role() == Some(Role::SparePlugIn),
+        applies: |file| file.role() == Some(ProgramRole::SparePlugIn),
         because: |_| "it is a plug-in that is not for CUDA, or another build of it loads".into(),
         confidence: Confidence::Likely,
         ..CERTAIN

@@ -13,7 +13,7 @@ pub(super) fn mark_modules_for_numpy_1(
     environment: &Environment,
     objects: &mut [SharedObject],
 ) {
-    if !environment.packages.get("numpy").is_some_and(|numpy| numpy.is_within(">=2.0.0.dev0")) {
+    if !environment.packages.get("numpy").is_some_and(|numpy| numpy.satisfies(">=2.0.0.dev0")) {
         return;
     }
     let others = objects
@@ -21,7 +21,7 @@ pub(super) fn mark_modules_for_numpy_1(
         .filter(|object| object.is_loadable() && object.file.top_level() != "numpy");
     let by_package = others.into_group_map_by(|object| object.file.package_folder.clone());
     by_package.into_par_iter().for_each(|(_, modules)| {
-        // One wheel is built against one NumPy, so the first module for NumPy 2 clears the rest.
+        // A wheel is built against one NumPy, so one module built for NumPy 2 ends the search.
         for module in modules {
             match inspector.numpy_api(&module.file.path) {
                 Some(NumpyApi::Numpy1) => module.needs_numpy_1 = true,

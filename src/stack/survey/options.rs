@@ -1,17 +1,17 @@
-//! What a survey is told besides its world.
+//! The options of a survey.
 
 use std::sync::Arc;
 
 use crate::python::torch::releases::Releases;
 
-/// What the user runs, and how closely to look.
+/// Says what the user runs, and how thoroughly to check.
 #[derive(Debug, Clone, Default)]
 pub struct SurveyOptions {
     pub releases: Arc<Releases>,
-    /// The modules that the user will import. Without any, they are worked out.
+    /// The modules that the user will import. If empty, they are inferred.
     pub entry_modules: Vec<String>,
-    /// A package that is being checked for release, all of whose files are meant to work.
-    pub shipped: Option<String>,
-    /// Whether to read each native file whole, and hold it against its `RECORD`.
-    pub verifies_hashes: bool,
+    /// A package that is being checked before its release, so all its files must work.
+    pub checked_wheel: Option<String>,
+    /// Whether to hash each native file and compare the result with its `RECORD`.
+    pub verify_hashes: bool,
 }

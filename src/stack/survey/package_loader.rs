@@ -1,4 +1,4 @@
-//! Loads a file as its package's Python code can be expected to: after what it has within reach.
+//! Simulates loading a file after the libraries that its package can be expected to preload.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -14,30 +14,30 @@ use super::startup::{Startup, WrongOrder};
 use crate::matrix::libraries;
 use crate::native::elf::{Object, SymbolKey};
 use crate::native::libtorch;
-use crate::native::loader::{Load, Loader, Process, Scope};
+use crate::native::loader::{Load, Loader, SimulatedProcess, SymbolScope};
 use crate::python::inspect::Inspector;
 use crate::python::{Environment, NativeFile, SiblingGroups};
 use crate::version::Version;
 
-/// How long a chain of preloads may be. Real ones have two or three links.
+/// The maximum length of a chain of preloads. Real chains have two or three links.
 const MAX_PRELOAD_DEPTH: usize = 6;
 
-/// The loader, with the help that packages give it.
+/// Extends the dynamic loader with the preloading that packages do in Python.
 pub(super) struct PackageLoader<'a> {
     pub inspector: &'a Inspector,
-    pub loader: &'a Loader<'a>,
+    pub ld_so: &'a Loader<'a>,
     pub environment: &'a Environment,
     pub startup: &'a Startup<'a>,
     pub assumptions: Assumptions,
     pub closures: ImportClosures<'a>,
     pub siblings: SiblingGroups<'a>,
-    /// For each group of siblings, the key of every export before the position of its file, sorted.
+    /// For each sibling group, the sorted pairs of an exported symbol's key and its file's index.
     exports: Vec<OnceLock<Vec<(SymbolKey, usize)>>>,
-    /// The files that answer to each name.
+    /// The loadable files, keyed by `SONAME` or, failing that, by file name.
     by_name: FxHashMap<String, Vec<&'a NativeFile>>,
-    /// The packages that each package names in its requirements.
+    /// The names in each package's requirements, indexed like `environment.packages`.
     mentions: Vec<OnceLock<BTreeSet<String>>>,
-    /// The same, with what those name in turn.
+    /// The transitive dependencies of each package, indexed like `environment.packages`.
     dependencies: Vec<OnceLock<BTreeSet<String>>>,
 }
 
@@ -51,22 +51,21 @@ impl<'a> PackageLoader<'a> {
     ) -> Self {
         let mut by_name: FxHashMap<_, Vec<_>> = FxHashMap::default();
         for file in &environment.files {
-            let Some(object) = loadable(loader, file) else { continue };
+            let Some(object) = parse_if_loadable(loader, file) else { continue };
             let name = object.soname.as_deref().and_then(OsStr::to_str).unwrap_or(file.name());
             by_name.entry(name.to_owned()).or_default().push(file);
         }
         let slots = || environment.packages.iter().map(|_| OnceLock::new()).collect();
-        let assumptions =
-            Assumptions::new(&startup.interpreter, startup.torch.is_some(), is_partial);
-        let siblings = SiblingGroups::of(&environment.files);
+        let has_torch = startup.torch.is_some();
+        let siblings = SiblingGroups::new(&environment.files);
         Self {
             exports: siblings.groups.iter().map(|_| OnceLock::new()).collect(),
             siblings,
             inspector,
-            loader,
+            ld_so: loader,
             environment,
             startup,
-            assumptions,
+            assumptions: Assumptions::new(&startup.interpreter, has_torch, is_partial),
             closures: ImportClosures::new(inspector, environment),
             by_name,
             mentions: slots(),
@@ -74,97 +73,95 @@ impl<'a> PackageLoader<'a> {
         }
     }
 
-    /// Loads a file in the most favourable way that its package can be expected to.
+    /// Loads a file in the most favourable import order, or only after torch if `after_torch`.
     pub fn load(&self, file: &NativeFile, after_torch: bool) -> (Load, Option<WrongOrder>) {
-        let load_in = |process: &Process| self.load_in(&mut process.clone(), file);
+        let load_in = |process: &SimulatedProcess| self.load_in(&mut process.clone(), file);
         match after_torch {
-            true => (load_in(self.startup.fullest()), None),
-            false => self.startup.in_either_order(load_in),
+            true => (load_in(self.startup.after_torch_import()), None),
+            false => self.startup.load_in_either_order(load_in),
         }
     }
 
-    pub fn load_in(&self, process: &mut Process, file: &NativeFile) -> Load {
-        self.assumptions.grant_the_rest(self.load_with_preloads(process, file, file, 0))
+    pub fn load_in(&self, process: &mut SimulatedProcess, file: &NativeFile) -> Load {
+        self.assumptions.assume_later_installs(self.load_with_preloads(process, file, file, 0))
     }
 
-    /// Drops from a load that got no help what is not a fault of the world's.
-    pub fn settle(&self, load: Load) -> Load {
-        self.assumptions.grant_the_rest(self.assumptions.grant_runtime(load))
+    /// Removes the errors that are not the world's fault from a load made without preloads.
+    pub fn apply_assumptions(&self, load: Load) -> Load {
+        self.assumptions.assume_later_installs(self.assumptions.assume_runtime_present(load))
     }
 
-    /// A copy of `name` in NVIDIA's wheels, for packages that look there by themselves.
-    pub fn in_nvidia_wheels(&self, name: &str) -> Option<&'a NativeFile> {
+    /// Returns a copy of `name` in NVIDIA's wheels, which some packages search by themselves.
+    pub fn find_in_nvidia_wheels(&self, name: &str) -> Option<&'a NativeFile> {
         self.by_name.get(name)?.iter().copied().find(|file| file.top_level() == "nvidia")
     }
 
-    pub fn in_cuda_home(&self, name: &str) -> Option<PathBuf> {
-        let system = self.loader.system;
-        let homes = ["CUDA_PATH", "CUDA_HOME"]
-            .into_iter()
-            .filter_map(|variable| system.variables.path(variable));
-        homes
-            .flat_map(|home| ["lib64", "lib"].map(|folder| home.join(folder).join(name)))
-            .find(|path| system.source.is_file(path))
+    pub fn find_in_cuda_home(&self, name: &str) -> Option<PathBuf> {
+        let system = self.ld_so.system;
+        let homes =
+            ["CUDA_PATH", "CUDA_HOME"].into_iter().filter_map(|key| system.variables.path(key));
+        let mut paths =
+            homes.flat_map(|home| ["lib64", "lib"].map(|lib| home.join(lib).join(name)));
+        paths.find(|path| system.source.is_file(path))
     }
 
-    /// Opens `file` on behalf of `root`'s package. If that fails for want of what the package has
-    /// within reach, opens that first, as the package's own code would.
+    /// Opens `file` on behalf of the package of `root`. If a library or symbol is missing and the
+    /// package can find it, opens its provider first, as the package's own code would.
     fn load_with_preloads(
         &self,
-        process: &mut Process,
+        process: &mut SimulatedProcess,
         file: &NativeFile,
         root: &NativeFile,
         depth: usize,
     ) -> Load {
-        let scope = if depth == 0 { Scope::Local } else { Scope::Global };
-        let open = |process: &mut Process| {
-            self.assumptions.grant_runtime(process.open(&file.path, None, scope))
+        let scope = if depth == 0 { SymbolScope::Local } else { SymbolScope::Global };
+        let open = |process: &mut SimulatedProcess| {
+            self.assumptions.assume_runtime_present(process.dlopen(&file.path, None, scope))
         };
         let mut tried = vec![file.path.clone()];
         loop {
             let mut trial = process.clone();
             let load = open(&mut trial);
-            let mut preloads = if depth < MAX_PRELOAD_DEPTH {
-                self.preloads(&load, file, root)
-            } else {
-                Vec::new()
-            };
+            let can_preload = depth < MAX_PRELOAD_DEPTH;
+            let mut preloads =
+                if can_preload { self.preloads(&load, file, root) } else { Vec::new() };
             preloads.retain(|preload| !tried.contains(&preload.path) && preload.path != root.path);
             if preloads.is_empty() {
                 *process = trial;
                 return load;
             }
-            let mut inherited = Vec::new();
+            let mut preload_errors = Vec::new();
             for preload in preloads {
-                tracing::debug!(file = ?preload.path, before = ?file.path, "taken to be preloaded");
+                tracing::debug!(file = ?preload.path, before = ?file.path, "assuming a preload");
                 tried.push(preload.path.clone());
-                inherited.extend(self.load_with_preloads(process, preload, root, depth + 1).errors);
+                preload_errors
+                    .extend(self.load_with_preloads(process, preload, root, depth + 1).errors);
             }
-            if !inherited.is_empty() {
+            if !preload_errors.is_empty() {
                 let mut load = open(process);
-                load.errors.extend(inherited);
+                load.errors.extend(preload_errors);
                 return load;
             }
         }
     }
 
-    /// The files within reach of `root`'s package that have what this load lacks.
+    /// Returns the files that provide what `load` lacks, and that the package of `root` can find.
     fn preloads(&self, load: &Load, file: &NativeFile, root: &NativeFile) -> Vec<&'a NativeFile> {
         let copies = |name| self.by_name.get(name).into_iter().flatten().copied();
         let nearest = |name| {
             let reachable = copies(name).filter(|copy| {
-                self.is_within_reach(copy, root, load)
-                    || self.is_preloaded_further_down(copy, file, root)
+                self.can_package_find(copy, root, load)
+                    || self.is_preloaded_by_dependency(copy, file, root)
             });
             reachable.max_by_key(|copy| {
                 copy.relative.bytes().zip(root.relative.bytes()).take_while(|(a, b)| a == b).count()
             })
         };
         let mut preloads: Vec<_> = load.missing_libraries().filter_map(nearest).collect();
-        // Symbols that belong to torch or to a missing library come from no sibling.
+        // A sibling file cannot provide the symbols of torch or of a missing library.
         if load.missing_libraries().next().is_none()
             && let Some(symbol) =
-                load.missing_symbols().find(|symbol| !libtorch::owns(symbol.name.as_bytes()))
+                load.missing_symbols().find(|symbol| !libtorch::is_symbol(symbol.name.as_bytes()))
         {
             preloads.extend(self.sibling_that_defines(&symbol.name, root));
         }
@@ -175,22 +172,24 @@ impl<'a> PackageLoader<'a> {
     fn sibling_that_defines(&self, symbol: &str, root: &NativeFile) -> Option<&'a NativeFile> {
         let (files, group) = (&self.environment.files, self.siblings.group_of(root)?);
         let exports = self.exports[group].get_or_init(|| {
-            let keys =
-                |at: usize| loadable(self.loader, &files[at]).map(|it| it.symbols.export_keys());
+            let object = |index: usize| parse_if_loadable(self.ld_so, &files[index]);
+            let keys = |index| object(index).map(|object| object.symbols.export_keys());
             let of_file = |&at: &usize| keys(at).into_iter().flatten().map(move |key| (key, at));
             self.siblings.groups[group].iter().flat_map(of_file).sorted_unstable().collect()
         });
-        let wanted = SymbolKey::of(symbol.as_bytes());
+        let wanted = SymbolKey::from_name(symbol.as_bytes());
         let from_wanted = &exports[exports.partition_point(|(key, _)| *key < wanted)..];
         let candidates = from_wanted.iter().take_while(|(key, _)| *key == wanted);
-        candidates
-            .map(|&(_, at)| &files[at])
-            .find(|file| loadable(self.loader, file).is_some_and(|it| it.symbols.defines(symbol)))
+        let mut files = candidates.map(|&(_, index)| &files[index]);
+        files.find(|file| {
+            parse_if_loadable(self.ld_so, file).is_some_and(|object| object.symbols.defines(symbol))
+        })
     }
 
-    /// Wheels of libraries, such as RAPIDS', have code that opens their own files and those that
-    /// they declare, and the packages above them call it. torch's preloads are known exactly.
-    fn is_preloaded_further_down(
+    /// Returns whether a dependency preloads `copy`. Library wheels such as RAPIDS' have code that
+    /// opens their own files and their requirements', and dependent packages call that code. torch
+    /// is excluded, since its preloads are known exactly.
+    fn is_preloaded_by_dependency(
         &self,
         copy: &NativeFile,
         file: &NativeFile,
@@ -204,26 +203,23 @@ impl<'a> PackageLoader<'a> {
             .is_some_and(|owner| file.owner != root.owner && self.is_declared(copy, owner));
         declared_below
             || root.owner.zip(with_code(copy)).is_some_and(|(top, owner)| {
-                self.dependencies[top]
-                    .get_or_init(|| packages[top].dependencies(packages))
-                    .contains(&packages[owner].name)
+                let names =
+                    self.dependencies[top].get_or_init(|| packages[top].dependencies(packages));
+                names.contains(&packages[owner].name)
             })
     }
 
     fn is_declared(&self, copy: &NativeFile, by: usize) -> bool {
         let packages = &self.environment.packages;
-        let names = self.mentions[by].get_or_init(|| packages[by].mentions(packages));
-        packages
-            .claimants(&copy.path)
-            .iter()
-            .any(|&claimant| names.contains(&packages[claimant].name))
+        let names = self.mentions[by].get_or_init(|| packages[by].declared_names(packages));
+        packages.claimants(&copy.path).iter().any(|&owner| names.contains(&packages[owner].name))
     }
 
-    fn is_within_reach(&self, copy: &NativeFile, root: &NativeFile, load: &Load) -> bool {
+    fn can_package_find(&self, copy: &NativeFile, root: &NativeFile, load: &Load) -> bool {
         // A torch extension gets its CUDA libraries from torch, and looks for no others.
         let torch_cuda = self.environment.torch.as_ref().and_then(|(_, build)| build.cuda);
         let majors = libraries::cuda_major(copy.name()).zip(torch_cuda.map(Version::major));
-        let is_other_major = majors.is_some_and(|(own, torchs)| own != torchs);
+        let is_other_major = majors.is_some_and(|(own, torch_major)| own != torch_major);
         let extends_torch =
             load.group.first().is_some_and(|first| first.needed().any(libtorch::is_library));
         copy.is_sibling_of(root)
@@ -232,7 +228,7 @@ impl<'a> PackageLoader<'a> {
     }
 }
 
-fn loadable(loader: &Loader, file: &NativeFile) -> Option<Arc<Object>> {
+fn parse_if_loadable(loader: &Loader, file: &NativeFile) -> Option<Arc<Object>> {
     let (_, object) = loader.reader.object(&file.path).ok()?;
-    (object.machine == loader.platform.machine).then_some(object)
+    (object.machine == loader.config.arch).then_some(object)
 }

@@ -1,4 +1,4 @@
-//! What some binaries need of the place where they are to run.
+//! Collects what binaries require of the system on which they are to run.
 
 use std::collections::BTreeSet;
 
@@ -8,26 +8,26 @@ use rayon::prelude::*;
 use crate::cuda::DeviceCode;
 use crate::matrix::{libraries, toolkits};
 use crate::python::inspect::Inspector;
-use crate::python::torch::fit::Usage;
+use crate::python::torch::fit::TorchUsage;
 use crate::stack::world::Binary;
 use crate::version::Version;
 
-/// The answer of `abi` when it is given no provider.
+/// The result of `abi` when it is given no provider.
 #[derive(Debug)]
 pub struct Prerequisites {
-    pub torch: Option<Usage>,
-    /// Those that are not among the binaries themselves.
+    pub torch: Option<TorchUsage>,
+    /// The needed libraries that are not among the binaries themselves.
     pub libraries: BTreeSet<String>,
     pub cuda_majors: BTreeSet<u32>,
-    pub least_driver: Option<Version>,
+    pub min_driver: Option<Version>,
     pub gpu_code: BTreeSet<DeviceCode>,
     pub glibc: Option<Version>,
     pub glibcxx: Option<Version>,
-    pub machines: Vec<&'static str>,
+    pub architectures: Vec<&'static str>,
 }
 
 impl Prerequisites {
-    pub fn of(binaries: &[Binary], inspector: &Inspector) -> Self {
+    pub fn collect(binaries: &[Binary], inspector: &Inspector) -> Self {
         let needed = binaries.iter().flat_map(|binary| binary.object.needed_names());
         let external = needed.filter(|name| !binaries.iter().any(|binary| binary.answers_to(name)));
         let libraries: BTreeSet<_> = external.map(str::to_owned).collect();
@@ -38,27 +38,29 @@ impl Prerequisites {
             .flat_map_iter(|binary| inspector.gpu_code(&binary.path).into_keys());
         Self {
             torch: torch_usage(binaries),
-            least_driver: cuda_majors.first().and_then(|&major| toolkits::least_driver(major)),
+            min_driver: cuda_majors.first().and_then(|&major| toolkits::min_driver(major)),
             gpu_code: gpu_code.collect(),
             glibc: newest_version(binaries, "GLIBC_"),
             glibcxx: newest_version(binaries, "GLIBCXX_"),
-            machines: binaries.iter().map(|binary| binary.object.machine.name()).unique().collect(),
+            architectures: binaries
+                .iter()
+                .map(|binary| binary.object.machine.name())
+                .unique()
+                .collect(),
             libraries,
             cuda_majors,
         }
     }
 }
 
-pub(super) fn torch_usage(binaries: &[Binary]) -> Option<Usage> {
-    Usage::of(
-        &binaries.iter().map(|binary| (binary.family.as_str(), &*binary.object)).collect_vec(),
-    )
+pub(super) fn torch_usage(binaries: &[Binary]) -> Option<TorchUsage> {
+    let tables = binaries.iter().map(|binary| (binary.family.as_str(), &*binary.object));
+    TorchUsage::from_objects(&tables.collect_vec())
 }
 
-/// The highest symbol version with this prefix that any of the binaries requires.
+/// Returns the highest symbol version with this prefix that any of the binaries requires.
 pub fn newest_version(binaries: &[Binary], prefix: &str) -> Option<Version> {
     let needs = binaries.iter().flat_map(|binary| binary.object.symbols.required_versions());
-    needs
-        .filter_map(|need| str::from_utf8(need.name).ok()?.strip_prefix(prefix)?.parse().ok())
-        .max()
+    let names = needs.filter_map(|need| str::from_utf8(need.name).ok());
+    names.filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).max()
 }

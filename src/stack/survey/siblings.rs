@@ -1,4 +1,4 @@
-//! What holds for the files of one package that are loaded in their own right.
+//! Summarises the files of one package that are loaded directly, rather than as dependencies.
 
 use std::path::PathBuf;
 
@@ -7,35 +7,35 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::imports::ImportClosure;
-use super::object::{SharedObject, Status};
+use super::object::{LoadStatus, SharedObject};
 
 #[derive(Default)]
 pub(super) struct Siblings<'a> {
     families: FxHashMap<&'a str, Family<'a>>,
-    /// Whether one is for this Python and this machine.
+    /// Whether any file is built for this Python and this architecture.
     pub has_native_file: bool,
     pub has_native_module: bool,
-    /// Whether one that is for the GPU works.
-    pub reaches_gpu: bool,
-    /// Whether one works that is not vendored.
-    pub own_code: Working,
-    families_with_own_code: usize,
-    /// The families of which a top-level module's import loads a member, by its folder and name.
+    /// Whether any file that uses the GPU loads.
+    pub has_working_gpu_code: bool,
+    /// Whether any file that is not vendored loads.
+    pub non_vendored: Loadability,
+    non_vendored_families: usize,
+    /// The families that importing a top-level module loads, keyed by the module's folder and name.
     imported: DashMap<(PathBuf, String), Vec<String>>,
 }
 
-/// Builds of one thing.
+/// The variants of one file.
 #[derive(Default)]
 pub(super) struct Family<'a> {
     pub members: Vec<&'a SharedObject>,
     pub last_for_gpu: Option<&'a SharedObject>,
-    pub working: Working,
-    has_own_code: bool,
+    pub working: Loadability,
+    has_non_vendored_code: bool,
 }
 
-/// Whether any of some files works.
+/// Whether any file in a set loads, under each assumption that the rules make.
 #[derive(Default, Clone, Copy)]
-pub(super) struct Working {
+pub(super) struct Loadability {
     pub as_it_is: bool,
     pub apart_from_torch: bool,
     pub on_bare_base: bool,
@@ -44,25 +44,26 @@ pub(super) struct Working {
 impl<'a> Siblings<'a> {
     pub fn of(objects: impl Iterator<Item = &'a SharedObject>) -> Self {
         let mut all = Self::default();
-        for object in objects.filter(|object| !matches!(object.status, Status::Dependency)) {
+        for object in objects.filter(|object| !matches!(object.status, LoadStatus::Dependency)) {
             let family = all.families.entry(&object.family).or_default();
             family.members.push(object);
             family.working.add(object);
             if object.is_for_gpu() {
                 family.last_for_gpu = Some(object);
-                all.reaches_gpu |= object.works();
+                all.has_working_gpu_code |= object.works();
             }
-            // A vendored library loads by itself, and is of no use without the module that it is for.
+            // A vendored library loads by itself, but is useless without the module that needs it.
             if !object.file.relative.contains(".libs/") {
-                family.has_own_code = true;
-                all.own_code.add(object);
+                family.has_non_vendored_code = true;
+                all.non_vendored.add(object);
             }
-            if !object.is_foreign() {
+            if !object.is_for_other_platform() {
                 all.has_native_file = true;
                 all.has_native_module |= object.is_module || object.file.name().contains(".abi3.");
             }
         }
-        all.families_with_own_code = all.families.values().filter(|it| it.has_own_code).count();
+        all.non_vendored_families =
+            all.families.values().filter(|family| family.has_non_vendored_code).count();
         all
     }
 
@@ -71,11 +72,11 @@ impl<'a> Siblings<'a> {
     }
 
     pub fn have_code_besides(&self, object: &SharedObject) -> bool {
-        let own = self.family_of(object).is_some_and(|family| family.has_own_code);
-        self.families_with_own_code > usize::from(own)
+        let own = self.family_of(object).is_some_and(|family| family.has_non_vendored_code);
+        self.non_vendored_families > usize::from(own)
     }
 
-    /// Whether `import package` loads a file that is no variant of `object`.
+    /// Returns whether `import package` loads a file that is not a variant of `object`.
     pub fn are_imported_besides(
         &self,
         object: &SharedObject,
@@ -84,19 +85,20 @@ impl<'a> Siblings<'a> {
     ) -> bool {
         let key = (object.file.package_folder.clone(), package);
         let imported = self.imported.entry(key).or_insert_with(|| {
-            let is_loaded = |it: &&SharedObject| closure.imports(&it.file.module());
-            let loaded = self.families.iter().filter(|(_, it)| it.members.iter().any(is_loaded));
+            let is_loaded = |member: &&SharedObject| closure.imports(&member.file.module());
+            let loaded =
+                self.families.iter().filter(|(_, family)| family.members.iter().any(is_loaded));
             loaded.map(|(name, _)| name.to_string()).collect_vec()
         });
         imported.iter().any(|family| *family != object.family)
     }
 }
 
-impl Working {
+impl Loadability {
     fn add(&mut self, object: &SharedObject) {
         let works = object.works() && !object.needs_numpy_1;
         self.as_it_is |= works;
-        self.on_bare_base |= works && !object.leans_on_base;
+        self.on_bare_base |= works && !object.uses_assumed_base;
         self.apart_from_torch |= object.lacks_only_torch_or_cuda();
     }
 }

@@ -6,20 +6,20 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::imports::{ImportClosure, ImportClosures};
-use super::object::{SharedObject, Status};
+use super::object::{LoadStatus, SharedObject};
 use super::options::SurveyOptions;
 use super::package_loader::PackageLoader;
-use super::program_roles::{Role, Roles};
-use super::siblings::{Family, Siblings, Working};
+use super::program_roles::{ProgramRole, ProgramRoles};
+use super::siblings::{Family, Loadability, Siblings};
 use super::startup::ImportedTorch;
 use crate::cuda::Suffix;
 use crate::machine::target::Target;
 use crate::matrix::{self, FileRule, Need, PACKAGES, libraries};
 use crate::native::elf::ElfError;
 use crate::native::libtorch;
-use crate::native::loader::Failure;
+use crate::native::loader::LoadErrorKind;
 use crate::python::inspect::object_names;
-use crate::python::variants::{self, cuda_major_in};
+use crate::python::variants::{self, parse_cuda_major};
 use crate::python::{Environment, NativeFile, SiblingGroups};
 use crate::version::Version;
 
@@ -27,7 +27,7 @@ use crate::version::Version;
 pub(super) struct Surroundings<'a> {
     torch: Option<&'a ImportedTorch<'a>>,
     /// For a program that is not Python.
-    roles: Option<Roles<'a>>,
+    roles: Option<ProgramRoles<'a>>,
     groups: &'a SiblingGroups<'a>,
     /// One for each of `groups`.
     siblings: Vec<Siblings<'a>>,
@@ -67,7 +67,7 @@ impl<'a> Surroundings<'a> {
         let is_program = packages.environment.installation.is_program;
         Self {
             torch: packages.startup.torch.as_ref(),
-            roles: is_program.then(|| Roles::new(objects, &packages.startup.interpreter)),
+            roles: is_program.then(|| ProgramRoles::new(objects, &packages.startup.interpreter)),
             groups: &packages.siblings,
             siblings: packages.siblings.groups.iter().map(siblings).collect(),
             working: working.map(|object| (object.family.as_str(), &object.file)).into_group_map(),
@@ -89,7 +89,7 @@ impl<'a> Suspect<'a> {
     }
 
     /// `None` in a Python environment.
-    pub fn role(&self) -> Option<Role> {
+    pub fn role(&self) -> Option<ProgramRole> {
         Some(self.surroundings.roles.as_ref()?.of(self.object))
     }
 
@@ -129,12 +129,12 @@ impl<'a> Suspect<'a> {
 
     pub fn lacks_torch_symbol(&self) -> bool {
         let mut missing = self.object.load().into_iter().flat_map(|load| load.missing_symbols());
-        missing.any(|symbol| libtorch::owns(symbol.name.as_bytes()))
+        missing.any(|symbol| libtorch::is_symbol(symbol.name.as_bytes()))
     }
 
     pub fn crashes_in_torch(&self) -> bool {
         let mut errors = self.object.load().into_iter().flat_map(|load| &load.errors);
-        errors.any(|error| matches!(error.failure, Failure::Layout(_)))
+        errors.any(|error| matches!(error.failure, LoadErrorKind::Layout(_)))
     }
 
     /// A module that is imported by its own name is not excused by one of another name.
@@ -144,8 +144,9 @@ impl<'a> Suspect<'a> {
             self.surroundings.working.get(family.as_str()).filter(|_| self.object.fails())?;
         // Where there is a build for each CUDA major, torch's is the one that is picked.
         let of_torch = self.torch().and_then(|torch| torch.build.cuda).map(Version::major);
-        let is_for_torch =
-            |file: &NativeFile| cuda_major_in(&file.relative).map(|major| Some(major) == of_torch);
+        let is_for_torch = |file: &NativeFile| {
+            parse_cuda_major(&file.relative).map(|major| Some(major) == of_torch)
+        };
         if is_for_torch(file) == Some(true)
             && !variants.iter().any(|variant| is_for_torch(variant) != Some(false))
         {
@@ -161,7 +162,7 @@ impl<'a> Suspect<'a> {
 
     /// A module for another Python, which lies outside any package or which its own does not import.
     pub fn is_stray(&self) -> bool {
-        self.object.is_foreign()
+        self.object.is_for_other_platform()
             && match self.object.file.relative.contains('/') {
                 false => self.siblings().has_native_file,
                 true => {
@@ -198,7 +199,7 @@ impl<'a> Suspect<'a> {
     }
 
     pub fn is_damaged(&self) -> bool {
-        matches!(&self.object.status, Status::Unusable(error) if *error != ElfError::NotDynamic)
+        matches!(&self.object.status, LoadStatus::Unusable(error) if *error != ElfError::NotDynamic)
     }
 
     /// Whether its package consists of native files alone.
@@ -209,7 +210,7 @@ impl<'a> Suspect<'a> {
 
     /// Whether it is in the wheel that is being checked, and is damaged or has kernels for all GPUs.
     pub fn is_shipped_to_work(&self) -> bool {
-        self.surroundings.options.shipped.as_ref() == Some(&self.object.package.name)
+        self.surroundings.options.checked_wheel.as_ref() == Some(&self.object.package.name)
             && (self.is_damaged()
                 || self.object.works()
                     && self
@@ -230,8 +231,9 @@ impl<'a> Suspect<'a> {
         }
         let last = self.family().and_then(|family| family.last_for_gpu);
         last.is_some_and(|last| last.file.path == self.object.file.path)
-            && !self.siblings().reaches_gpu
-            && (self.torch().is_none() || variants::cuda_version(self.object.file.name()).is_none())
+            && !self.siblings().has_working_gpu_code
+            && (self.torch().is_none()
+                || variants::parse_cuda_version(self.object.file.name()).is_none())
     }
 
     /// Whether it needs torch to be imported first, and its package does so.
@@ -273,11 +275,11 @@ impl<'a> Suspect<'a> {
         self.torch().is_some()
             && self.object.links_to_torch()
             && (self.object.fails() || self.premise == Premise::BareBase)
-            && self.top_level().modules.iter().any(|module| module.always_names(stem))
+            && self.top_level().modules.iter().any(|module| module.always_mentions(stem))
     }
 
     pub fn nothing_works(&self) -> bool {
-        !self.works(self.siblings().own_code)
+        !self.works(self.siblings().non_vendored)
             && !self.family().is_some_and(|it| self.works(it.working))
     }
 
@@ -327,10 +329,10 @@ impl<'a> Suspect<'a> {
     fn listing(&self) -> Option<&'static FileRule> {
         let matches =
             |entry: &&FileRule| matrix::matches(&entry.pattern, &self.object.file.relative);
-        PACKAGES.files.iter().find(matches).filter(|_| !self.object.is_foreign())
+        PACKAGES.files.iter().find(matches).filter(|_| !self.object.is_for_other_platform())
     }
 
-    fn works(&self, files: Working) -> bool {
+    fn works(&self, files: Loadability) -> bool {
         match self.premise {
             Premise::AsItIs => files.as_it_is,
             Premise::FitsTorch => files.apart_from_torch,

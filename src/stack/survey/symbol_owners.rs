@@ -1,27 +1,27 @@
-//! Whose each of a binary's unbound symbols is: a provider's, or something's that was not given.
+//! Attributes each unresolved symbol of a binary to a provider, or to a library that was not given.
 
 use itertools::{Either, Itertools};
 
 use crate::matrix::libraries;
 use crate::native::elf::demangle;
-use crate::native::elf::near_miss::Namesakes;
+use crate::native::elf::near_miss::Overloads;
 use crate::native::libtorch;
 use crate::native::loader::MissingSymbol;
 use crate::source::paths;
 use crate::stack::world::Binary;
 
-/// What every program has. A symbol that these could define is not expected of a provider.
-const RUNTIME: [&str; 8] =
+/// The libraries that every program has. A provider is not expected to define their symbols.
+const RUNTIME_LIBRARIES: [&str; 8] =
     ["libc", "libm", "libdl", "librt", "libpthread", "libutil", "libstdc++", "libgcc_s"];
 
-/// A binary, and the libraries that it is bound against.
-pub(super) struct Scope<'a> {
+/// A binary, and the libraries against which its symbols are resolved.
+pub(super) struct SymbolScope<'a> {
     pub binary: &'a Binary,
     /// The providers, and the consumer's own libraries.
     pub libraries: Vec<&'a Binary>,
 }
 
-/// A symbol that belongs to something which was not given.
+/// A symbol that belongs to a library which was not given.
 #[derive(Debug)]
 pub struct UncheckedSymbol {
     pub name: String,
@@ -34,34 +34,37 @@ enum Owner<'a> {
     Other(&'a str),
 }
 
-impl Scope<'_> {
-    pub fn not_given(&self) -> impl Iterator<Item = &str> {
+impl SymbolScope<'_> {
+    pub fn missing_libraries(&self) -> impl Iterator<Item = &str> {
         self.binary.object.needed_names().filter(|name| !self.has(name))
     }
 
-    /// The symbols that the providers should have had, and the others.
+    /// Splits `unbound` into the symbols that the providers should define, and the others.
     pub fn attribute(&self, unbound: &[MissingSymbol]) -> (Vec<String>, Vec<UncheckedSymbol>) {
-        let is_runtime =
-            |name: &&str| RUNTIME.contains(&paths::library_stem(name)) || name.starts_with("ld-");
-        let others =
-            self.not_given().filter(|name| !is_runtime(name)).map(str::to_owned).collect_vec();
+        let is_runtime = |name: &&str| {
+            RUNTIME_LIBRARIES.contains(&paths::library_stem(name)) || name.starts_with("ld-")
+        };
+        let others = self
+            .missing_libraries()
+            .filter(|name| !is_runtime(name))
+            .map(str::to_owned)
+            .collect_vec();
         let doubtful = unbound
             .iter()
             .filter(|symbol| !others.is_empty() && self.owner_by_name(symbol).is_none());
         let tables = self.libraries.iter().map(|library| &library.object.symbols).collect_vec();
-        let namesakes = Namesakes::find(doubtful.map(|symbol| symbol.name.as_str()), &tables);
+        let namesakes = Overloads::find(doubtful.map(|symbol| symbol.name.as_str()), &tables);
 
         unbound.iter().partition_map(|symbol| {
             let name = symbol.name.clone();
-            match self.owner_by_name(symbol) {
-                Some(Owner::Other(owner)) => {
-                    Either::Right(UncheckedSymbol { name, owners: vec![owner.to_owned()] })
+            let owners = match self.owner_by_name(symbol) {
+                Some(Owner::Other(owner)) => vec![owner.to_owned()],
+                None if !others.is_empty() && namesakes.get(&name).next().is_none() => {
+                    others.clone()
                 }
-                None if !others.is_empty() && namesakes.of(&name).next().is_none() => {
-                    Either::Right(UncheckedSymbol { name, owners: others.clone() })
-                }
-                _ => Either::Left(name),
-            }
+                _ => return Either::Left(name),
+            };
+            Either::Right(UncheckedSymbol { name, owners })
         })
     }
 
@@ -73,15 +76,15 @@ impl Scope<'_> {
         let namespace = demangle::root_name(name.as_bytes());
         let is_standard =
             name.starts_with("_Z") && (namespace.is_empty() || namespace.starts_with(b"__"));
-        let (owner, is_whole) = if let Some(library) = &symbol.library {
+        let (owner, is_provided) = if let Some(library) = &symbol.library {
             (library.as_str(), self.has(library))
-        } else if libtorch::owns(name.as_bytes()) {
-            // libtorch.so only gathers the others.
+        } else if libtorch::is_symbol(name.as_bytes()) {
+            // libtorch.so only links to the other libraries.
             let is_part = |library| libtorch::is_library(library) && library != "libtorch.so";
-            ("torch", is_given(&libtorch::is_library) && !self.not_given().any(is_part))
+            ("torch", is_given(&libtorch::is_library) && !self.missing_libraries().any(is_part))
         } else if let Some(known) = libraries::cuda_library_of_symbol(name) {
             let is_part = |library: &str| known.ships(library);
-            (known.title.as_str(), is_given(&is_part) && !self.not_given().any(is_part))
+            (known.title.as_str(), is_given(&is_part) && !self.missing_libraries().any(is_part))
         } else if name.trim_start_matches('_').starts_with("Py") {
             ("Python", false)
         } else if libraries::is_driver_symbol(name) && !is_given(&libraries::is_driver_library) {
@@ -91,7 +94,7 @@ impl Scope<'_> {
         } else {
             return None;
         };
-        Some(if is_whole { Owner::Provider } else { Owner::Other(owner) })
+        Some(if is_provided { Owner::Provider } else { Owner::Other(owner) })
     }
 
     fn has(&self, name: &str) -> bool {

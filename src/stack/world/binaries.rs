@@ -1,4 +1,4 @@
-//! Shared objects that are looked at with no system around them, as `abi` and `index` take them.
+//! Reads the shared objects that are passed to `abi` and `index`, without a system around them.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,10 +8,10 @@ use rayon::prelude::*;
 use crate::error::{AtPath, Error, Result};
 use crate::native::ObjectReader;
 use crate::native::elf::{ElfError, Object};
-use crate::python::inspect::{Inspector, Package, Unread};
-use crate::python::torch::Build;
-use crate::python::{Environment, Installation, native, variants};
-use crate::source::{Kind, System, paths, wheel};
+use crate::python::inspect::{Inspector, Package, ReadFailure};
+use crate::python::torch::TorchBuild;
+use crate::python::{Environment, PythonInstall, native, variants};
+use crate::source::{FileKind, System, paths, wheel};
 
 /// The shared objects in a file, a folder, a wheel or an environment.
 #[derive(Debug)]
@@ -20,19 +20,19 @@ pub struct Binaries {
     pub path: PathBuf,
     /// Whether the argument was one file, as opposed to all that a package ships.
     pub is_single_file: bool,
-    /// For a wheel too, as what installing it would make.
+    /// The environment that holds the files. For a wheel, the result of installing it.
     pub environment: Option<Environment>,
-    /// Each shared object, with the name under which it is reported.
+    /// The path of each shared object, and the name under which it is reported.
     pub files: Vec<(PathBuf, String)>,
 }
 
-/// One of some [`Binaries`], parsed.
+/// A parsed shared object.
 #[derive(Debug)]
 pub struct Binary {
     pub path: PathBuf,
     /// The path as it is reported.
     pub name: String,
-    /// The same for each of its variants.
+    /// The key that this file shares with its variants.
     pub family: String,
     pub object: Arc<Object>,
 }
@@ -42,13 +42,18 @@ impl Binaries {
         let inspector = Inspector::new(System::open(None)?);
         let path = inspector.system.locate(argument);
         let is_folder =
-            inspector.system.source.metadata(&path).at(argument)?.kind == Kind::Directory;
+            inspector.system.source.metadata(&path).at(argument)?.kind == FileKind::Directory;
         if !is_folder && path.extension().is_some_and(|extension| extension == "whl") {
-            let inspector = Inspector::new(System::bare(wheel::open(argument, is_wanted)?));
-            return Self::of_environment(inspector, path, Installation::bare("/".into()));
+            let inspector =
+                Inspector::new(System::from_source(wheel::open(argument, is_needed_member)?));
+            return Self::from_environment(
+                inspector,
+                path,
+                PythonInstall::from_bare_site("/".into()),
+            );
         }
-        if let Ok(installation) = Installation::find(&inspector.system, Some(&path)) {
-            return Self::of_environment(inspector, path, installation);
+        if let Ok(installation) = PythonInstall::find(&inspector.system, Some(&path)) {
+            return Self::from_environment(inspector, path, installation);
         }
         let found = if is_folder {
             native::walk_folder(&inspector, &path)
@@ -56,24 +61,20 @@ impl Binaries {
             inspector.object(&path).map_err(|error| Error::invalid(argument, error))?;
             vec![path.clone()]
         };
-        let base = paths::folder_of(&path);
-        let named =
-            |file: PathBuf| (file.clone(), paths::text(file.strip_prefix(base).unwrap_or(&file)));
-        let files = found.into_iter().map(named).collect();
+        let base = paths::parent(&path);
+        let report_name = |file: &Path| paths::text(file.strip_prefix(base).unwrap_or(file));
+        let files = found.iter().map(|file| (file.clone(), report_name(file))).collect();
         Ok(Self { inspector, path, is_single_file: !is_folder, environment: None, files })
     }
 
-    fn of_environment(
+    fn from_environment(
         inspector: Inspector,
         path: PathBuf,
-        installation: Installation,
+        runtime: PythonInstall,
     ) -> Result<Self> {
-        let environment = Environment::list(&inspector, installation)?;
-        let files = environment
-            .files
-            .iter()
-            .map(|file| (file.path.clone(), file.relative.clone()))
-            .collect();
+        let environment = Environment::list(&inspector, runtime)?;
+        let files = environment.files.iter();
+        let files = files.map(|file| (file.path.clone(), file.relative.clone())).collect();
         Ok(Self { inspector, path, is_single_file: false, environment: Some(environment), files })
     }
 
@@ -81,7 +82,7 @@ impl Binaries {
         !self.inspector.system.is_live()
     }
 
-    /// The package, if this is a wheel.
+    /// Returns the wheel's package, or `None` if the input is not a wheel.
     pub fn package(&self) -> Option<&Package> {
         Some(self.environment.as_ref().filter(|_| self.is_wheel())?.packages.first()?)
     }
@@ -91,8 +92,8 @@ impl Binaries {
         self.package().map_or_else(file_name, |package| package.id().to_string())
     }
 
-    /// The torch that they hold or lie in, after its folder.
-    pub fn torch(&self) -> Option<(PathBuf, Build)> {
+    /// Returns the folder and build of the torch that these files contain or belong to.
+    pub fn torch(&self) -> Option<(PathBuf, TorchBuild)> {
         if let Some(environment) = &self.environment {
             return environment.torch.clone();
         }
@@ -100,25 +101,21 @@ impl Binaries {
         Some((folder.to_owned(), self.inspector.module(&folder.join("version.py"))?.torch_build()?))
     }
 
-    /// What could not be read of them, as [`Inspector::take_unread`] gives it.
-    pub fn take_unread(&self) -> Result<Vec<Unread>> {
+    /// Returns the files that could not be read. See [`Inspector::take_unread`].
+    pub fn take_unread(&self) -> Result<Vec<ReadFailure>> {
         let listed = self.environment.iter().flat_map(|environment| environment.unread.clone());
         Ok(listed.chain(self.inspector.take_unread()?).collect())
     }
 
-    /// Parses the files that are `wanted`, in parallel. An error comes after its file's name.
+    /// Parses the `wanted` files in parallel. An error is paired with the name of its file.
     pub fn parse(
         &self,
         wanted: impl Fn(&Path) -> bool + Sync,
     ) -> Vec<Result<Binary, (String, ElfError)>> {
         let parse = |(path, name): &(PathBuf, String)| {
             let (_, object) = self.inspector.object(path).map_err(|error| (name.clone(), error))?;
-            Ok(Binary {
-                path: path.clone(),
-                name: name.clone(),
-                family: variants::family(name),
-                object,
-            })
+            let family = variants::group_key(name);
+            Ok(Binary { path: path.clone(), name: name.clone(), family, object })
         };
         self.files.par_iter().with_max_len(1).filter(|(path, _)| wanted(path)).map(parse).collect()
     }
@@ -135,7 +132,7 @@ impl Binary {
     }
 }
 
-fn is_wanted(member: &str) -> bool {
+fn is_needed_member(member: &str) -> bool {
     paths::is_shared_object(member.as_bytes())
         || member.ends_with(".dist-info/METADATA")
         || member.ends_with(".dist-info/RECORD")

@@ -1,4 +1,4 @@
-//! What an installer or a shell would do to a world, done in memory.
+//! Simulates installing packages, uninstalling them and setting environment variables.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -8,58 +8,58 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use crate::error::{AtPath, Error, Result};
-use crate::python::inspect::{Inspector, Origin, Package, Summaries, Summary, recorded_files};
+use crate::python::inspect::{Inspector, Origin, Package, Summaries, Summary, parse_record};
 use crate::python::{Environment, install_site};
-use crate::source::{FileId, Overlay, Source, paths};
+use crate::source::{Overlay, Source, paths};
 
-/// One step from a world to another.
+/// A modification of a world.
 #[derive(Debug, Clone)]
-pub enum Change {
-    /// Adds a distribution, in place of any of its name. Its requirements are not followed.
+pub enum WorldChange {
+    /// Installs a distribution without its dependencies, replacing any of the same name.
     Install(Arc<Summary>, Origin),
-    /// Removes the files that a distribution lists, even those that another has since written.
+    /// Removes the files that a distribution lists, even if another has since overwritten them.
     Uninstall(String),
-    /// Without a value, unsets the variable.
+    /// Sets an environment variable, or unsets it if the value is `None`.
     SetVariable(String, Option<OsString>),
 }
 
-struct Installer<'a> {
+struct InMemoryInstaller<'a> {
     base: &'a Inspector,
     environment: &'a Environment,
     overlay: Overlay,
     summaries: Summaries,
-    /// Each distribution that a change has reached, with its site. `None` for a removed one.
+    /// The distributions installed so far, with their `site-packages`. `None` marks a removal.
     changed: BTreeMap<&'a str, Option<(&'a Summary, PathBuf)>>,
 }
 
 pub(super) fn apply(
-    changes: &[Change],
+    changes: &[WorldChange],
     base: &Inspector,
     environment: &Environment,
 ) -> Result<Inspector> {
     let mut system = base.system.clone();
     let (overlay, summaries, changed) = <_>::default();
-    let mut installer = Installer { base, environment, overlay, summaries, changed };
+    let mut installer = InMemoryInstaller { base, environment, overlay, summaries, changed };
     for change in changes {
         match change {
-            Change::Install(summary, origin) => installer.install(summary, *origin)?,
-            Change::Uninstall(name) => installer.uninstall(name)?,
-            Change::SetVariable(name, value) => system.variables.set(name, value.clone()),
+            WorldChange::Install(summary, origin) => installer.install(summary, *origin)?,
+            WorldChange::Uninstall(name) => installer.uninstall(name)?,
+            WorldChange::SetVariable(name, value) => system.variables.set(name, value.clone()),
         }
     }
     if !installer.changed.is_empty() {
-        system.source = Source::Changed(system.source.into(), installer.overlay.into());
+        system.source = Source::Overlaid(system.source.into(), installer.overlay.into());
     }
-    Ok(base.over(system, installer.summaries))
+    Ok(base.with_system(system, installer.summaries))
 }
 
-impl<'a> Installer<'a> {
+impl<'a> InMemoryInstaller<'a> {
     fn install(&mut self, summary: &'a Arc<Summary>, origin: Origin) -> Result<()> {
         let installation = &self.environment.installation;
         let site = install_site(&self.base.system, installation).ok_or_else(|| {
-            Error::invalid(&installation.prefix, "it has no site-packages to install into")
+            Error::invalid(&installation.prefix, "no site-packages folder to install into")
         })?;
-        // A copy that the environment only borrows, as from the system's packages, stays.
+        // A copy outside the prefix, such as one in the system's `site-packages`, is not removed.
         let old = self.environment.packages.get(&summary.name);
         if self.changed.contains_key(summary.name.as_str())
             || old.is_some_and(|old| old.site.starts_with(&installation.prefix))
@@ -67,14 +67,14 @@ impl<'a> Installer<'a> {
             self.uninstall(&summary.name)?;
         }
 
-        let metadata = self.add(&site.join(&summary.dist_info).join("METADATA"), 0)?;
-        self.summaries.distributions.insert(metadata, (Arc::clone(summary), origin));
-        // Neighbours share a folder, whose links are followed once.
-        for (folder, files) in
-            &summary.files.iter().chunk_by(|(installed, _)| paths::folder_of(installed))
-        {
-            let any_file = paths::tidy(&site.join(folder).join("file"));
-            let mut path = self.base.system.source.destination(&any_file).at(any_file)?;
+        let source = &self.base.system.source;
+        let metadata = site.join(&summary.dist_info).join("METADATA");
+        let id = source.destination(&metadata).and_then(|real| self.overlay.add(&real, 0));
+        self.summaries.distributions.insert(id.at(&metadata)?, (Arc::clone(summary), origin));
+        // Symlinks are resolved once for each run of files in the same folder.
+        for (folder, files) in &summary.files.iter().chunk_by(|(file, _)| paths::parent(file)) {
+            let any_file = paths::normalise(&site.join(folder).join("file"));
+            let mut path = source.destination(&any_file).at(any_file)?;
             for (installed, facts) in files {
                 path.set_file_name(installed.file_name().unwrap_or_default());
                 let id = self.overlay.add(&path, facts.size).at(&path)?;
@@ -88,9 +88,9 @@ impl<'a> Installer<'a> {
     fn uninstall(&mut self, name: &'a str) -> Result<()> {
         let files = match (self.changed.insert(name, None), self.environment.packages.get(name)) {
             (Some(Some((summary, site))), _) => {
-                let files =
-                    summary.files.keys().map(PathBuf::as_path).chain([summary.dist_info.as_ref()]);
-                files.map(|file| paths::tidy(&site.join(file))).collect()
+                let files = summary.files.keys().map(PathBuf::as_path);
+                let files = files.chain([summary.dist_info.as_ref()]);
+                files.map(|file| paths::normalise(&site.join(file))).collect()
             }
             (None, Some(package)) => self.installed_files(package),
             _ => Vec::new(),
@@ -101,24 +101,16 @@ impl<'a> Installer<'a> {
         Ok(())
     }
 
-    /// Without a `RECORD`, only its metadata and its shared objects are known.
+    /// Returns a package's files. Without a `RECORD`, these are its metadata and shared objects.
     fn installed_files(&self, package: &Package) -> Vec<PathBuf> {
-        let metadata =
-            package.metadata.ancestors().find(|path| path.parent() == Some(&package.site));
-        let record =
-            self.base.bytes(&package.metadata.with_file_name("RECORD")).unwrap_or_default();
-        let recorded = recorded_files(&package.site, &record).into_iter().map(|file| file.path);
-        let owned = self.environment.files.iter().filter(|file| {
-            self.environment.owner_of(file).is_some_and(|owner| owner.name == package.name)
-        });
-        recorded
-            .chain(owned.map(|file| file.path.clone()))
-            .chain(metadata.map(Path::to_owned))
-            .collect()
-    }
-
-    fn add(&mut self, path: &Path, len: u64) -> Result<FileId> {
-        let destination = self.base.system.source.destination(path);
-        destination.and_then(|real| self.overlay.add(&real, len)).at(path)
+        let Package { name, site, metadata, .. } = package;
+        let dist_info = metadata.ancestors().find(|path| path.parent() == Some(site));
+        let record = self.base.read_file(&metadata.with_file_name("RECORD")).unwrap_or_default();
+        let recorded = parse_record(site, &record).into_iter().map(|file| file.path);
+        let is_owned =
+            |file| self.environment.owner_of(file).is_some_and(|owner| owner.name == *name);
+        let owned = self.environment.files.iter().filter(|&file| is_owned(file));
+        let owned = owned.map(|file| file.path.clone());
+        recorded.chain(owned).chain(dist_info.map(Path::to_owned)).collect()
     }
 }

@@ -1,5 +1,5 @@
-//! A stack as one value, which can be changed without changing a file. What is installed, what a
-//! wheel would make of it, and what a fix would leave are all judged as a [`World`].
+//! A software stack as one value that can be changed in memory. An installed environment, the
+//! effect of installing a wheel and the result of a fix are all checked as a [`World`].
 
 mod binaries;
 mod changes;
@@ -9,43 +9,42 @@ mod tests;
 use std::sync::{Arc, OnceLock};
 
 pub use self::binaries::{Binaries, Binary};
-pub use self::changes::Change;
+pub use self::changes::WorldChange;
 use crate::error::Result;
-use crate::machine::host::Probing;
+use crate::machine::host::ProbeOptions;
 use crate::machine::target::Target;
 use crate::python::inspect::Inspector;
-use crate::python::{Environment, Installation};
+use crate::python::{Environment, PythonInstall};
 use crate::source::{Overlay, Source, System};
 
-/// A base system, a runtime, distributions and a machine. Cheap to clone.
+/// A base system, a Python runtime, its distributions and a target machine. Cheap to clone.
 #[derive(Debug, Clone)]
 pub struct World {
-    /// The files and variables that everything else is laid over.
+    /// The files and environment variables to which the changes are applied.
     base: Inspector,
-    /// The runtime, with the distributions that the base holds for it.
+    /// The runtime, with the distributions that are installed for it in the base system.
     installed: Arc<Environment>,
-    /// In order, since the last distribution to write a file wins.
-    changes: Vec<Change>,
-    pub machine: Machine,
-    /// Whether more will be installed than it holds. A library that it lacks then counts as
-    /// present, and the report says so.
+    /// The changes in order, which matters because the last distribution to write a file wins.
+    changes: Vec<WorldChange>,
+    pub machine: TargetMachine,
+    /// Whether more packages will be installed. If so, a missing library is assumed to be present,
+    /// and the report says so.
     pub is_partial: bool,
-    /// Whether no base system is known. What one would supply counts as present, and is listed.
+    /// Whether the base system is unknown. If so, system libraries are assumed, and are listed.
     pub assumes_base: bool,
-    /// Kept once there are changes, since making them takes as long as listing the result.
+    /// Caches the view of a changed world, which is expensive to build.
     changed_view: Arc<OnceLock<View>>,
 }
 
-/// Where a world's code is to run.
+/// The machine on which a world's code is to run.
 #[derive(Debug, Clone)]
-pub enum Machine {
-    Described(Target),
-    /// The base system's own, whose driver is probed as the runtime would find it.
-    Own(Probing),
+pub enum TargetMachine {
+    Specified(Target),
+    /// The machine of the base system. Its driver is probed as the runtime would find it.
+    Local(ProbeOptions),
 }
 
-/// A world's files with its changes made. Nothing in it tells an installed distribution from a
-/// summarised one.
+/// A world's files with its changes applied. Installed and summarised distributions look alike.
 #[derive(Debug, Clone)]
 pub struct View {
     pub inspector: Inspector,
@@ -53,45 +52,45 @@ pub struct View {
 }
 
 impl World {
-    /// What is installed for `runtime`, on no particular machine.
-    pub fn new(base: &Inspector, runtime: Installation) -> Result<Self> {
+    /// Creates a world from the packages installed for `runtime`, with no particular machine.
+    pub fn new(base: &Inspector, runtime: PythonInstall) -> Result<Self> {
         Ok(Self {
             installed: Environment::list(base, runtime)?.into(),
             base: base.clone(),
             changes: Vec::new(),
-            machine: Machine::Described(Target::default()),
+            machine: TargetMachine::Specified(Target::default()),
             is_partial: false,
             assumes_base: false,
             changed_view: Arc::default(),
         })
     }
 
-    /// With no base system and no interpreter, for distributions that are judged alone.
+    /// Creates a world with no base system and no interpreter, to check distributions in isolation.
     pub fn empty() -> Result<Self> {
-        let base = Inspector::new(System::bare(Source::empty()));
-        let runtime = Installation::bare("/lib/python/site-packages".into());
+        let base = Inspector::new(System::from_source(Source::empty()));
+        let runtime = PythonInstall::from_bare_site("/lib/python/site-packages".into());
         Ok(Self { is_partial: true, ..Self::new(&base, runtime)? })
     }
 
-    /// An empty virtual environment on `base`, in place of any that is at its prefix.
-    pub fn fresh(base: Option<&System>, runtime: Installation) -> Result<Self> {
-        let mut system = base.cloned().unwrap_or_else(|| System::bare(Source::empty()));
+    /// Creates an empty virtual environment on `base`, replacing anything at its prefix.
+    pub fn empty_venv(base: Option<&System>, runtime: PythonInstall) -> Result<Self> {
+        let mut system = base.cloned().unwrap_or_else(|| System::from_source(Source::empty()));
         if let Ok(prefix) = system.source.canonicalize(&runtime.prefix) {
             let mut overlay = Overlay::default();
             overlay.remove(&prefix);
-            system.source = Source::Changed(system.source.into(), overlay.into());
+            system.source = Source::Overlaid(system.source.into(), overlay.into());
         }
         Ok(Self { assumes_base: base.is_none(), ..Self::new(&Inspector::new(system), runtime)? })
     }
 
-    /// Another world. No file is read or written.
-    pub fn with(&self, changes: impl IntoIterator<Item = Change>) -> Self {
+    /// Returns a copy of this world with `changes` added. No file is read or written.
+    pub fn with(&self, changes: impl IntoIterator<Item = WorldChange>) -> Self {
         let mut world = Self { changed_view: Arc::default(), ..self.clone() };
         world.changes.extend(changes);
         world
     }
 
-    pub fn on(&self, machine: Machine) -> Self {
+    pub fn with_machine(&self, machine: TargetMachine) -> Self {
         Self { machine, ..self.clone() }
     }
 
@@ -99,12 +98,13 @@ impl World {
         &self.base.system
     }
 
-    /// The environment before any change.
+    /// Returns the environment as it is before any change.
     pub fn installed(&self) -> &Environment {
         &self.installed
     }
 
-    /// A changed world is listed again by the code that lists any, so the two cannot disagree.
+    /// Applies the changes, and lists the result with the code that lists real environments, so
+    /// that the two cannot disagree.
     pub fn view(&self) -> Result<View> {
         if let Some(view) = self.changed_view.get() {
             return Ok(view.clone());
@@ -113,8 +113,8 @@ impl World {
         if self.changes.is_empty() {
             return Ok(View { inspector, environment: Arc::clone(&self.installed) });
         }
-        let environment =
-            Environment::list(&inspector, self.installed.installation.clone())?.into();
-        Ok(self.changed_view.get_or_init(|| View { inspector, environment }).clone())
+        let environment = Environment::list(&inspector, self.installed.installation.clone())?;
+        let view = View { inspector, environment: environment.into() };
+        Ok(self.changed_view.get_or_init(|| view).clone())
     }
 }

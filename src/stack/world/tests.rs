@@ -10,12 +10,13 @@ use itertools::Itertools;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Change, World};
-use crate::cli::commands::env::{self, Job};
+use super::{World, WorldChange};
+use crate::cli::commands::checker::Checker;
+use crate::cli::commands::env;
 use crate::cli::commands::target::TargetOptions;
 use crate::fix::shell::Shell;
 use crate::python::inspect::{Inspector, Origin, Summary};
-use crate::report::Audience;
+use crate::report::ReportOptions;
 use crate::report::format::Format;
 use crate::source::{Source, System, paths};
 use crate::stack::survey::SurveyOptions;
@@ -75,11 +76,11 @@ impl Distribution {
             zip.write_all(bytes).unwrap();
         }
         zip.finish().unwrap();
-        Summary::of_wheel(file.path()).unwrap().into()
+        Summary::from_wheel(file.path()).unwrap().into()
     }
 
-    fn install(&self) -> Change {
-        Change::Install(self.summary(), Origin::Wheel)
+    fn install(&self) -> WorldChange {
+        WorldChange::Install(self.summary(), Origin::Wheel)
     }
 }
 
@@ -104,7 +105,7 @@ fn venv(distributions: &[&Distribution]) -> TempDir {
     .unwrap();
     for (path, bytes) in distributions.iter().flat_map(|distribution| &distribution.files) {
         let path = prefix.path().join(SITE).join(path);
-        fs::create_dir_all(paths::folder_of(&path)).unwrap();
+        fs::create_dir_all(paths::parent(&path)).unwrap();
         fs::write(path, bytes).unwrap();
     }
     prefix
@@ -117,9 +118,11 @@ fn world(prefix: impl AsRef<Path>) -> World {
 /// The JSON report, without the prefix, and without the fixes, which depend on the installer.
 fn report(world: &World, target: &TargetOptions) -> Value {
     let (machine, options, audience) =
-        (target.resolve().unwrap(), SurveyOptions::default(), Audience::default());
-    let report =
-        env::check(world, &Job::against(&machine, &options, &audience), &Shell::default()).unwrap();
+        (target.resolve().unwrap(), SurveyOptions::default(), ReportOptions::default());
+    let report = Checker::against(&machine, &options, &audience)
+        .check_environment("env", world, &Shell::default(), None)
+        .unwrap()
+        .0;
     let text = Format::Json.render(&report, false).replace(&report.subject, "PREFIX");
     let mut json: Value = serde_json::from_str(&text).unwrap();
     json["findings"]
@@ -146,7 +149,7 @@ fn a_wheel_and_its_installation_give_one_summary_which_survives_storing() {
     let prefix = venv(&[&consumer]);
     let world = world(&prefix);
     let package = world.installed().packages.get(consumer.name).unwrap();
-    let installed = Summary::of_installed(&Source::Live, package).unwrap();
+    let installed = Summary::from_installed(&Source::Live, package).unwrap();
     assert_eq!(installed.objects().count(), 1);
     assert_eq!(installed, *consumer.summary());
     assert_eq!(installed, postcard::from_bytes(&postcard::to_stdvec(&installed).unwrap()).unwrap());
@@ -176,13 +179,13 @@ fn a_change_gives_another_world_and_leaves_the_first() {
     assert_eq!(errors(&upgraded), ["missing-symbol"]);
     assert!(errors(&upgraded.with([provider.install()])).is_empty());
 
-    let removed = healthy.with([Change::Uninstall(provider.name.into())]);
+    let removed = healthy.with([WorldChange::Uninstall(provider.name.into())]);
     assert_eq!(errors(&removed), ["missing-library"]);
 
     let elsewhere = venv(&[&provider]);
     let folder = elsewhere.path().join(SITE).join(provider.name);
     let on_path =
-        removed.with([Change::SetVariable("LD_LIBRARY_PATH".into(), Some(folder.into()))]);
+        removed.with([WorldChange::SetVariable("LD_LIBRARY_PATH".into(), Some(folder.into()))]);
     assert!(errors(&on_path).is_empty());
 
     assert!(errors(&healthy).is_empty());
@@ -195,10 +198,10 @@ fn real_wheels_are_judged_as_their_installation_is() {
     let folder = |name| PathBuf::from(std::env::var_os(name).expect(name));
     let installed = world(folder("INSTALLED_VENV"));
     let wheels = Source::Live.children(folder("WHEELS"));
-    let summaries = wheels.iter().map(|wheel| Arc::new(Summary::of_wheel(wheel).unwrap()));
+    let summaries = wheels.iter().map(|wheel| Arc::new(Summary::from_wheel(wheel).unwrap()));
     let is_intact = |summary: &Arc<Summary>| {
         let package = installed.installed().packages.get(&summary.name).unwrap();
-        Summary::of_installed(&Source::Live, package).unwrap() == **summary
+        Summary::from_installed(&Source::Live, package).unwrap() == **summary
     };
     let (intact, overwritten): (Vec<_>, Vec<_>) = summaries.partition(is_intact);
     for loser in &overwritten {
@@ -213,7 +216,7 @@ fn real_wheels_are_judged_as_their_installation_is() {
         overwritten
             .into_iter()
             .chain(intact)
-            .map(|summary| Change::Install(summary, Origin::Wheel)),
+            .map(|summary| WorldChange::Install(summary, Origin::Wheel)),
     );
 
     for (gpu, driver) in

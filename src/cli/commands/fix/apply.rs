@@ -1,4 +1,4 @@
-//! Carries a plan out: shows it, asks, saves the way back, edits the files and runs the installers.
+//! Applies a plan: shows it, asks, saves an undo script, edits the files and runs the installers.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
@@ -8,171 +8,159 @@ use indicatif::DecimalBytes;
 use itertools::Itertools;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::guard::Guard;
-use super::installing::Installers;
-use super::subject::Subject;
-use super::undo::{self, Undo};
+use super::stack::Stack;
 use crate::error::{AtPath, Error, Result};
-use crate::fix::{Applied, PackageChange, Plan};
+use crate::fix::apply::{self, FixSubject, InstallerCommands, StackLock, UndoScript};
+use crate::fix::{Applied, PackageChange, Plan, PreparedPlan};
 use crate::python::Environment;
 use crate::report::format::PlanText;
-use crate::report::plan::Proposed;
-use crate::source::{Edit, paths};
+use crate::source::{FileRewrite, paths};
 use crate::stack::world::World;
 use crate::text::{printable, quote};
 
 const SIGNALS: [i32; 3] = [SIGINT, SIGTERM, SIGHUP];
 
-/// Gives the subject as the plan leaves it, or `None` if nothing was run. `reopen` reads it again.
-pub fn carry_out(
-    proposed: &mut Proposed,
-    subject: &Subject,
+/// Applies the plan. Returns the stack as `reopen` then reads it, or `None` if nothing was run.
+pub fn apply_plan(
+    proposed: &mut PreparedPlan,
+    subject: &FixSubject,
     has_consent: bool,
-    reopen: impl Fn() -> Result<Subject>,
-) -> Result<Option<Subject>> {
-    let installers = Installers::of(proposed, subject);
-    let left = installers.left.clone();
+    reopen: impl Fn() -> Result<Stack>,
+) -> Result<Option<Stack>> {
+    let installers = InstallerCommands::new(proposed, subject);
+    let left = installers.manual_commands.clone();
     if installers.commands.is_empty() && proposed.edits.is_empty() {
         proposed.plan.applied = Some(Applied { left, undo: None });
         return Ok(None);
     }
-    say(PlanText { plan: &proposed.plan, verbose: false });
+    eprint(PlanText { plan: &proposed.plan, verbose: false });
     if let Some(reason) = &proposed.refusal {
         return Err(nothing_changed(reason));
     }
-    for caveat in undo::caveats(proposed, subject) {
-        say(format_args!("warning: {}\n", printable(&caveat)));
+    for caveat in apply::undo_warnings(proposed, subject) {
+        eprint(format_args!("warning: {}\n", printable(&caveat)));
     }
-    if !has_consent && !ask()? {
+    if !has_consent && !confirm()? {
         return Ok(None);
     }
 
-    let guard = Guard::lock(subject, |folder| {
-        say(format_args!(
-            "Waiting for another run to finish with {}\n",
-            printable(&paths::text(folder))
-        ));
+    let guard = StackLock::acquire(subject, |folder| {
+        let folder = paths::text(folder);
+        eprint(format_args!("Waiting for another run to finish with {}\n", printable(&folder)));
     })?;
     guard.require_unchanged(subject).map_err(nothing_changed)?;
-    let undo = Undo::save(proposed, subject, &guard.folders).map_err(|error| {
+    let undo = UndoScript::save(proposed, subject, &guard.folders).map_err(|error| {
         nothing_changed(format_args!("what undoes the plan could not be saved: {error}"))
     })?;
-    let interruption = Interruption::catch()?;
-    if let Err(error) = prepare(&proposed.edits, &installers, &interruption, &undo)? {
+    let signals = SignalGuard::catch()?;
+    if let Err(error) = write_edits(&proposed.edits, &installers, &signals, &undo)? {
         undo.discard();
         return Err(nothing_changed(error));
     }
     if undo.backup.bytes > 0 {
-        let folder = printable(&paths::text(paths::folder_of(&undo.script))).into_owned();
+        let folder = printable(&paths::text(paths::parent(&undo.script))).into_owned();
         let size = DecimalBytes(undo.backup.bytes);
-        say(format_args!("{size} of old files are kept in {folder}, until you delete it.\n"));
+        eprint(format_args!("{size} of old files are kept in {folder}, until you delete it.\n"));
     }
-    let outcome = install(&installers, &interruption);
+    let result = install(&installers, &signals);
 
-    // Also after a failure, so that the script knows what the installers got done.
+    // This runs even after a failure, so that the undo script covers what the installers changed.
     let world = subject.current_world().unwrap_or_default();
     let after = world.as_ref().map(World::installed);
     if let Some(after) = after {
-        let unlisted = unlisted_changes(&proposed.plan, subject.world().installed(), after);
+        let unlisted = unlisted_changes(&proposed.plan, subject.world.installed(), after);
         let notes = unlisted.iter().map(|it| format!("the installer also changed {}", it.package));
         proposed.plan.unverified.extend(notes);
         proposed.plan.changes.extend(unlisted);
     }
     let written = undo.write(proposed, subject, after);
-    outcome.and(written).map_err(|error| undo.way_back(error))?;
-    drop(interruption);
+    result.and(written).map_err(|error| undo.error_with_undo_hint(error))?;
+    drop(signals);
 
     proposed.plan.applied = Some(Applied { left, undo: Some(paths::text(&undo.script)) });
-    reopen().map(Some).map_err(|error| unchecked(&proposed.plan, &error))
+    reopen().map(Some).map_err(|error| recheck_error(&proposed.plan, &error))
 }
 
-fn install(installers: &Installers, interruption: &Interruption) -> Result<()> {
+fn install(installers: &InstallerCommands, signals: &SignalGuard) -> Result<()> {
     installers.commands.iter().try_for_each(|(tool, invocation)| {
-        say(format_args!("$ {}\n", printable(&invocation.to_string())));
-        let outcome =
+        eprint(format_args!("$ {}\n", printable(&invocation.to_string())));
+        let result =
             installers.run(*tool, invocation).unwrap_or_else(|error| Err(error.to_string()));
-        let outcome = interruption.check().map_err(|error| error.to_string()).and(outcome);
-        outcome.map_err(|why| Error::usage(format!("the plan stopped at `{invocation}`: {why}")))
+        let result = signals.check().map_err(|error| error.to_string()).and(result);
+        result.map_err(|why| Error::usage(format!("the plan stopped at `{invocation}`: {why}")))
     })
 }
 
-/// The error for a plan whose result could not be checked.
-pub fn unchecked(plan: &Plan, error: &Error) -> Error {
+/// Returns the error for a plan that was applied, but whose result could not be checked.
+pub fn recheck_error(plan: &Plan, error: &Error) -> Error {
     let script = plan.applied.iter().filter_map(|it| it.undo.as_ref()).map(quote).join("");
     Error::usage(format!(
         "the plan was applied, and its result could not be checked: {error}\nTo undo it: bash {script}"
     ))
 }
 
-/// Writes the edits, and has the installers try their part. The inner error comes once the files are
-/// back as they were.
-fn prepare(
-    edits: &[Edit],
-    installers: &Installers,
-    interruption: &Interruption,
-    undo: &Undo,
+/// Writes the edits, and dry-runs the installers. The inner error means that a step failed and the
+/// files were restored. The outer error means that restoring them failed.
+fn write_edits(
+    edits: &[FileRewrite],
+    installers: &InstallerCommands,
+    signals: &SignalGuard,
+    undo: &UndoScript,
 ) -> Result<Result<()>> {
     let mut written = Vec::new();
-    let outcome = edits
+    let result = edits
         .iter()
         .try_for_each(|edit| edit.write().map(|()| written.push(edit)))
-        .and_then(|()| interruption.check().and(installers.dry_run()))
-        .and_then(|()| interruption.check());
-    if outcome.is_err() {
-        written
-            .iter()
-            .try_for_each(|edit| edit.reversed().write())
-            .map_err(|error| undo.way_back(error))?;
+        .and_then(|()| signals.check().and(installers.dry_run()))
+        .and_then(|()| signals.check());
+    if result.is_err() {
+        let restored = written.iter().try_for_each(|edit| edit.reversed().write());
+        restored.map_err(|error| undo.error_with_undo_hint(error))?;
     }
-    Ok(outcome)
+    Ok(result)
 }
 
-/// What an installer changed beyond the plan. conda's solver may, since nothing can be tried on it.
+/// Returns the changes that the plan does not list. conda may make some, as it is not dry-run.
 fn unlisted_changes(plan: &Plan, before: &Environment, after: &Environment) -> Vec<PackageChange> {
     let names = before.packages.iter().chain(after.packages.iter()).map(|it| &it.name).unique();
     let unlisted = names.filter(|name| plan.changes.iter().all(|it| it.package != **name));
     let changes = unlisted.map(|name| {
         let [from, to] = [before, after].map(|it| Some(it.packages.get(name)?.version.clone()));
-        PackageChange {
-            package: name.clone(),
-            from,
-            to,
-            why: "the installer changed it".into(),
-            is_implied: true,
-        }
+        let why = "the installer changed it".into();
+        PackageChange { package: name.clone(), from, to, why, is_implied: true }
     });
     changes.filter(|change| change.from != change.to).collect()
 }
 
-/// An interruption reaches the installer too. While this lives, the process outlasts the signal, to
-/// say how to go back.
-struct Interruption {
-    has_come: Arc<AtomicBool>,
-    is_over: Arc<AtomicBool>,
+/// Catches termination signals until it is dropped. The installer receives the signal too, and this
+/// process survives to say how to undo the plan.
+struct SignalGuard {
+    was_signalled: Arc<AtomicBool>,
+    is_dropped: Arc<AtomicBool>,
 }
 
-impl Interruption {
+impl SignalGuard {
     fn catch() -> Result<Self> {
-        let this = Self { has_come: Arc::default(), is_over: Arc::default() };
+        let this = Self { was_signalled: Arc::default(), is_dropped: Arc::default() };
         for signal in SIGNALS {
-            signal_hook::flag::register_conditional_default(signal, Arc::clone(&this.is_over))
-                .and_then(|_| signal_hook::flag::register(signal, Arc::clone(&this.has_come)))
+            signal_hook::flag::register_conditional_default(signal, Arc::clone(&this.is_dropped))
+                .and_then(|_| signal_hook::flag::register(signal, Arc::clone(&this.was_signalled)))
                 .at("a signal's handler")?;
         }
         Ok(this)
     }
 
     fn check(&self) -> Result<()> {
-        match self.has_come.load(Ordering::Relaxed) {
+        match self.was_signalled.load(Ordering::Relaxed) {
             true => Err(Error::usage("it was interrupted")),
             false => Ok(()),
         }
     }
 }
 
-impl Drop for Interruption {
+impl Drop for SignalGuard {
     fn drop(&mut self) {
-        self.is_over.store(true, Ordering::Relaxed);
+        self.is_dropped.store(true, Ordering::Relaxed);
     }
 }
 
@@ -180,20 +168,19 @@ fn nothing_changed(reason: impl std::fmt::Display) -> Error {
     Error::usage(format!("nothing was changed: {reason}"))
 }
 
-fn ask() -> Result<bool> {
+fn confirm() -> Result<bool> {
     if !io::stdin().is_terminal() {
-        return Err(Error::usage(
-            "there is no terminal on which to ask; pass --yes to apply this plan",
-        ));
+        let reason = "there is no terminal on which to ask; pass --yes to apply this plan";
+        return Err(Error::usage(reason));
     }
-    say("Apply this plan? [y/N] ");
+    eprint("Apply this plan? [y/N] ");
     let mut answer = String::new();
     io::stdin().read_line(&mut answer).at("standard input")?;
     Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
-/// Writes to standard error, since standard output is the report's. A closed log is no reason to
-/// stop half way.
-fn say(text: impl std::fmt::Display) {
+/// Writes to standard error, since the report uses standard output. Write errors are ignored, so
+/// that a closed log does not stop a plan half way.
+fn eprint(text: impl std::fmt::Display) {
     let _ = write!(anstream::stderr(), "{text}");
 }

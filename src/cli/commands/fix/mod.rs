@@ -1,18 +1,11 @@
-//! `stackcheck fix`.
+//! `stackcheck fix`: finds a plan that fixes a stack, and can apply it.
 
 mod apply;
-mod backup;
-mod dry_run;
-mod guard;
-mod installing;
 mod options;
-mod planning;
-mod reverse_edit;
+mod planner;
 mod run;
-mod searching;
-mod subject;
-mod undo;
-mod undo_packages;
+mod search_context;
+mod stack;
 
 pub use self::options::Options;
 pub use self::run::run;

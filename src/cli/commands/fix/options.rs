@@ -1,21 +1,21 @@
-//! What `fix` takes.
+//! The options of `stackcheck fix`.
 
 use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser;
 
-use crate::cli::commands::env::Depth;
-use crate::cli::commands::lock::InstallOptions;
+use crate::cli::commands::args::{HashArgs, SurveyArgs};
+use crate::cli::commands::install_options::InstallOptions;
 use crate::cli::commands::target::TargetOptions;
-use crate::cli::commands::waiving::Waiving;
-use crate::packaging::Indexes;
+use crate::cli::commands::waivers::WaiverArgs;
+use crate::packaging::IndexArgs;
 
-#[derive(Debug, Default, clap::Args)]
+#[derive(Debug, clap::Args)]
 #[group(skip)]
 pub struct Options {
     /// An environment, a uv project, or a file that `lock` reads [default: the active environment]
     pub path: Option<PathBuf>,
-    /// Leave this package at its version, and move the others
+    /// Keep this package at its version, and change only other packages
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
     pub keep: Vec<String>,
     /// Show the plan, ask, run its package steps, and check again
@@ -24,20 +24,19 @@ pub struct Options {
     /// With --apply, do not ask
     #[arg(long, short, requires = "apply")]
     pub yes: bool,
-    /// Check files alone. The driver's libraries count as present
+    /// Check files alone, and assume that the driver's libraries are present
     #[arg(long)]
     pub no_host: bool,
-    /// A further index of torch builds, made by `stackcheck index`
-    #[arg(long, value_name = "FILE")]
-    pub matrix: Vec<PathBuf>,
     #[command(flatten)]
-    pub depth: Depth,
+    pub survey: SurveyArgs,
+    #[command(flatten)]
+    pub hashes: HashArgs,
     #[command(flatten, next_help_heading = "Before installing")]
     pub install: InstallOptions,
     #[command(flatten)]
     pub target: TargetOptions,
     #[command(flatten)]
-    pub waiving: Waiving,
+    pub waivers: WaiverArgs,
     #[command(flatten)]
-    pub indexes: Indexes,
+    pub indexes: IndexArgs,
 }

@@ -1,23 +1,23 @@
-//! A policy's `entries`. Faults that no entry point reaches are warnings, so a misspelt one would
-//! let the gate pass.
+//! Validates a policy's `entries`. Faults that no entry point reaches are only warnings, so a
+//! misspelt entry point would let the gate pass.
 
 use toml::Spanned;
 
-use crate::cli::commands::env::module_name;
+use crate::cli::commands::args::parse_module_name;
 use crate::cli::policy::Policy;
 use crate::error::Result;
 use crate::report::Report;
 
-pub(super) fn all_in(policy: &Policy) -> Result<Vec<String>> {
+pub(super) fn parse_all(policy: &Policy) -> Result<Vec<String>> {
     let parse = |entry: &Spanned<String>| {
-        module_name(entry.get_ref())
+        parse_module_name(entry.get_ref())
             .map_err(|_| policy.error(entry, format!("`{entry}` is not a module's name")))
     };
     policy.document.entries.iter().map(parse).collect()
 }
 
-/// Each entry point has to be in one of the subjects that `parts` report on.
-pub(super) fn refuse_unknown(policy: &Policy, parts: &[Report]) -> Result<()> {
+/// Fails if an entry point is in none of the inputs that `parts` report on.
+pub(super) fn require_all_found(policy: &Policy, parts: &[Report]) -> Result<()> {
     let is_unknown = |entry: &&Spanned<String>| {
         !parts.iter().any(|part| part.entry_modules.contains(entry.get_ref().trim()))
     };

@@ -1,4 +1,4 @@
-//! `stackcheck gate --init`.
+//! `stackcheck gate --init`: creates an initial policy file.
 
 use std::fs::File;
 use std::io::{ErrorKind, Write};
@@ -11,7 +11,7 @@ use crate::source::paths;
 
 const TEMPLATE: &str = include_str!("starting-policy.toml");
 
-/// Writes a starting policy where there is none, and says what to do next.
+/// Writes the template unless the file exists, and returns a message that says what to do next.
 pub fn init(options: &Options) -> Result<String> {
     let path = options.policy.as_deref().unwrap_or(Path::new(policy::FILE_NAME));
     if path.ends_with(policy::PYPROJECT) {
@@ -19,8 +19,8 @@ pub fn init(options: &Options) -> Result<String> {
             "--init writes a file of its own, whose keys also work under [tool.stackcheck]";
         return Err(Error::invalid(path, reason));
     }
-    let is_there = |name: &&str| paths::folder_of(path).join(name).join("pyvenv.cfg").exists();
-    let environment = [".venv", "venv", "env"].into_iter().find(is_there).unwrap_or(".venv");
+    let is_venv = |name: &&str| paths::parent(path).join(name).join("pyvenv.cfg").exists();
+    let environment = [".venv", "venv", "env"].into_iter().find(is_venv).unwrap_or(".venv");
     let mut file = match File::create_new(path) {
         Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {
             return Err(Error::invalid(path, "it exists already, and was left as it is"));
@@ -28,8 +28,6 @@ pub fn init(options: &Options) -> Result<String> {
         file => file.at(path)?,
     };
     file.write_all(TEMPLATE.replace(".venv", environment).as_bytes()).at(path)?;
-    Ok(format!(
-        "Wrote {}. Describe your machines in it, then run `stackcheck gate`.\n",
-        path.display()
-    ))
+    let path = path.display();
+    Ok(format!("Wrote {path}. Describe your machines in it, then run `stackcheck gate`.\n"))
 }

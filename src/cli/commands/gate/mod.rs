@@ -1,10 +1,9 @@
-//! `stackcheck gate`.
+//! `stackcheck gate`: checks everything that a policy lists.
 
 mod entries;
 mod init;
-mod required;
+mod input;
 mod run;
-mod subject;
 mod targets;
 mod wheel;
 

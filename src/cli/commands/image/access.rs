@@ -1,48 +1,48 @@
-//! Whether an image's `USER` may read an environment.
+//! Checks whether an image's `USER` may read an environment.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use crate::python::Environment;
 use crate::source::image::Image;
-use crate::source::{Kind, paths};
+use crate::source::{FileKind, paths};
 
-/// An import does without them.
+/// The folders that an import does not need.
 const NOT_NEEDED: [&str; 3] = ["__pycache__", "test", "tests"];
 
-/// The first place that the user may not read and that an import needs: the prefix, a package's
-/// folder or a Python file. `environment` is as root sees it.
-pub fn first_closed(image: &Image, environment: &Environment) -> Option<PathBuf> {
+/// Returns the first path that an import needs and the user may not read: the prefix, a package's
+/// folder or a Python file. `environment` must have been read as root.
+pub fn first_unreadable(image: &Image, environment: &Environment) -> Option<PathBuf> {
     if image.is_run_by_root() {
         return None;
     }
-    let (own, whole) = (&image.system.source, &image.whole.source);
-    let is_refused =
-        |path: &Path| own.open(path).is_err_and(|it| it.kind() == ErrorKind::PermissionDenied);
+    let (as_user, as_root) = (&image.system.source, &image.as_root.source);
+    let is_denied =
+        |path: &Path| as_user.open(path).is_err_and(|it| it.kind() == ErrorKind::PermissionDenied);
     let prefix = &environment.installation.prefix;
-    let mut basics = whole.glob(prefix, "lib/python*/*-packages");
-    basics.extend([prefix.join("pyvenv.cfg"), prefix.join("lib")]);
-    if basics.iter().any(|path| is_refused(path)) {
+    let mut essentials = as_root.glob(prefix, "lib/python*/*-packages");
+    essentials.extend([prefix.join("pyvenv.cfg"), prefix.join("lib")]);
+    if essentials.iter().any(|path| is_denied(path)) {
         return Some(prefix.clone());
     }
 
-    // Each folder comes with the outermost closed one that it lies in.
-    let has_packages =
-        |folder: &&PathBuf| environment.packages.iter().any(|it| it.site == **folder);
+    // Each pending folder is paired with its outermost unreadable ancestor, if it has one.
+    let has_packages = |site: &&PathBuf| environment.packages.iter().any(|it| it.site == **site);
     let sites = environment.import_path.iter().filter(has_packages);
     let mut pending: Vec<_> = sites.map(|site| (site.clone(), None)).collect();
-    while let Some((folder, closed)) = pending.pop() {
-        let closed = closed
-            .or_else(|| (is_refused(&folder) || !own.may_enter(&folder)).then(|| folder.clone()));
-        for entry in whole.read_dir(&folder).unwrap_or_default() {
+    while let Some((folder, denied)) = pending.pop() {
+        let denied = denied.or_else(|| {
+            (is_denied(&folder) || !as_user.can_enter(&folder)).then(|| folder.clone())
+        });
+        for entry in as_root.read_dir(&folder).unwrap_or_default() {
             let (path, name) = (folder.join(&entry.name), entry.name.as_encoded_bytes());
-            if entry.kind == Kind::Directory {
+            let is_python = name.ends_with(b".py");
+            if entry.kind == FileKind::Directory {
                 let is_needed = !NOT_NEEDED.iter().any(|it| entry.name == *it);
-                pending.extend(is_needed.then(|| (path, closed.clone())));
-            } else if closed.is_some() && (name.ends_with(b".py") || paths::is_shared_object(name))
-            {
-                return closed;
-            } else if name.ends_with(b".py") && is_refused(&path) {
+                pending.extend(is_needed.then(|| (path, denied.clone())));
+            } else if denied.is_some() && (is_python || paths::is_shared_object(name)) {
+                return denied;
+            } else if is_python && is_denied(&path) {
                 return Some(path);
             }
         }

@@ -1,52 +1,56 @@
-//! Finds what there is to check in an image: what it starts, and every environment beside that.
+//! Finds the environments and programs to check in an image, whether or not its command uses them.
 
 use std::path::PathBuf;
 
 use itertools::Itertools;
 
 use super::access;
-use super::marks::{MANAGED_VENVS, Marks};
-use super::programs::Programs;
-use crate::checks::image::start;
+use super::package_folders::{MANAGED_VENVS, PackageFolders};
+use super::programs::ImagePrograms;
+use crate::checks::image::cannot_start;
 use crate::checks::{Check, Finding};
 use crate::cli::commands::{env, program};
 use crate::error::Result;
-use crate::native::program::Unusable;
+use crate::native::program::UnusableProgram;
 use crate::python::inspect::Inspector;
-use crate::python::{Installation, every_installation, is_python_name};
+use crate::python::{PythonInstall, find_installations, is_python_name};
 use crate::source::image::Image;
 use crate::source::{System, paths};
+use crate::stack::survey::image_command::{CommandAnalysis, Launch, LoadOutcome};
 use crate::stack::survey::interpreter;
-use crate::stack::survey::start::{Launch, Loading, Start};
 use crate::stack::world::World;
 
 #[derive(Debug, Default)]
 pub struct Contents {
     pub environments: Vec<World>,
     pub programs: Vec<World>,
-    /// What keeps an environment or a program from being run at all.
+    /// The faults that keep an environment or a program from running at all.
     pub faults: Vec<Finding>,
-    /// Files in the folders that `--program` names.
-    pub unusable: Vec<Unusable>,
-    /// What was left out, with the reason.
+    /// The files that could not be checked in the folders that `--program` names.
+    pub unusable: Vec<UnusableProgram>,
+    /// The checks that were skipped, with the reasons.
     pub skipped: Vec<(Check, String)>,
 }
 
-/// How the image comes to use an environment.
+/// Whether the image's command uses an environment.
 #[derive(Clone, Copy)]
-enum Use<'a> {
+enum Usage<'a> {
     Launched(&'a Launch),
-    /// The command names it, or `PATH` or a project's tool leads to it.
+    /// The command mentions the environment, or would find it through `PATH` or a project tool.
     Likely,
     Unknown,
 }
 
 impl Contents {
-    pub fn named(image: &Image, environments: &[PathBuf], programs: &[PathBuf]) -> Result<Self> {
+    pub fn from_paths(
+        image: &Image,
+        environments: &[PathBuf],
+        programs: &[PathBuf],
+    ) -> Result<Self> {
         let (inspector, mut contents) = (Inspector::new(image.system.clone()), Self::default());
         for path in environments {
-            let as_root = env::open(&Inspector::new(image.whole.clone()), Some(path))?;
-            let world = match contents.is_closed(image, &as_root, Use::Likely) {
+            let as_root = env::open(&Inspector::new(image.as_root.clone()), Some(path))?;
+            let world = match contents.report_unreadable(image, &as_root, Usage::Likely) {
                 true => as_root,
                 false => env::open(&inspector, Some(path))?,
             };
@@ -60,52 +64,47 @@ impl Contents {
         Ok(contents)
     }
 
-    pub fn find(image: &Image, start: &Start) -> Result<Self> {
-        let whole = &image.whole;
-        let find = |path: &PathBuf| Installation::find(whole, Some(path)).ok();
-        let launched = start.launches.iter().filter(|it| is_python_name(&it.path));
-        let launched = launched
-            .unique_by(|it| &it.path)
-            .filter_map(|it| Some((find(&it.path)?, it)))
-            .collect_vec();
-        let named = start.mentioned.iter().filter(|it| is_python_name(it)).cloned();
-        let on_path = ["python", "python3"].iter().filter_map(|name| whole.which(name));
+    pub fn find(image: &Image, command: &CommandAnalysis) -> Result<Self> {
+        let root = &image.as_root;
+        let find = |path: &PathBuf| PythonInstall::find(root, Some(path)).ok();
+        let launched = command.launches.iter().filter(|it| is_python_name(&it.path));
+        let launched = launched.unique_by(|it| &it.path);
+        let launched = launched.filter_map(|it| Some((find(&it.path)?, it))).collect_vec();
+        let named = command.mentioned.iter().filter(|it| is_python_name(it)).cloned();
+        let on_path = ["python", "python3"].iter().filter_map(|name| root.which(name));
         let likely = named.chain(on_path).filter_map(|it| find(&it));
         let used = launched.iter().map(|(it, _)| it.clone()).chain(likely).collect_vec();
-        let use_of = |Installation { prefix, version, .. }: &Installation| {
-            let is_projects = paths::folder_of(prefix).ends_with(MANAGED_VENVS)
-                || prefix.starts_with(&whole.working_dir);
+        let usage = |PythonInstall { prefix, version, .. }: &PythonInstall| {
+            let is_project_venv = paths::parent(prefix).ends_with(MANAGED_VENVS)
+                || prefix.starts_with(&root.working_dir);
             match launched.iter().find(|(it, _)| it.prefix == *prefix && it.version == *version) {
-                Some((_, launch)) => Use::Launched(launch),
-                None if used.iter().any(|it| it.prefix == *prefix) => Use::Likely,
-                None if is_projects && start.uses_project_environment => Use::Likely,
-                None => Use::Unknown,
+                Some((_, launch)) => Usage::Launched(launch),
+                None if used.iter().any(|it| it.prefix == *prefix) => Usage::Likely,
+                None if is_project_venv && command.uses_project_environment => Usage::Likely,
+                None => Usage::Unknown,
             }
         };
-        let marks = Marks::in_tree(whole);
-        let all = used
-            .iter()
-            .cloned()
-            .chain(every_installation(whole))
-            .chain(marks.environments.iter().filter_map(find));
-        let all = all
-            .unique_by(|it| (whole.source.canonicalize(&it.prefix).ok(), it.version))
-            .collect_vec();
+        let candidates = PackageFolders::find(root);
+        let all = used.iter().cloned().chain(find_installations(root));
+        let all = all.chain(candidates.environments.iter().filter_map(find));
+        let key = |it: &PythonInstall| (root.source.canonicalize(&it.prefix).ok(), it.version);
+        let all = all.unique_by(key).collect_vec();
 
-        // Python imports from its script's folder or the working one, so those go with the first Python.
-        let is_imported = |folder: &PathBuf| {
-            *folder == whole.working_dir || start.script_folders.contains(folder)
-        };
-        let (imported, apart): (Vec<_>, Vec<_>) = marks.loose.into_iter().partition(is_imported);
+        // Python imports from the script's folder or `WORKDIR`, so the first Python gets both.
+        let is_imported =
+            |it: &PathBuf| *it == root.working_dir || command.script_folders.contains(it);
+        let (imported, unimported): (Vec<_>, Vec<_>) =
+            candidates.loose.into_iter().partition(is_imported);
         let main = all.iter().position(|it| it.executable().is_some());
-        let mut contents = Self::of_programs(Programs::find(image, start)?, &image.user.0);
+        let mut contents = Self::from_programs(ImagePrograms::find(image, command)?, &image.user.0);
         for (position, runtime) in all.iter().enumerate().filter(|(_, it)| it.interpreter.is_some())
         {
             let folders = if Some(position) == main { &imported[..] } else { &[] };
-            contents.add(image, runtime, folders, use_of(runtime))?;
+            contents.add_environment(image, runtime, folders, usage(runtime))?;
         }
         let bare = all.iter().filter_map(|it| it.bare_site.clone());
-        for folder in bare.chain(apart).chain(imported.into_iter().filter(|_| main.is_none())) {
+        for folder in bare.chain(unimported).chain(imported.into_iter().filter(|_| main.is_none()))
+        {
             let is_seen = |world: &World| world.installed().import_path.contains(&folder);
             if !contents.environments.iter().any(is_seen) {
                 contents.add_loose(image, main.map(|position| &all[position]), folder)?;
@@ -114,32 +113,33 @@ impl Contents {
         Ok(contents)
     }
 
-    /// Whether a pass would say nothing.
+    /// Returns whether there is nothing to check, so that a pass would be meaningless.
     pub fn is_empty(&self) -> bool {
         self.programs.is_empty() && self.environments.iter().all(|it| it.installed().is_empty())
     }
 
-    fn of_programs(Programs { worlds, blocked, unusable }: Programs, user: &str) -> Self {
-        let unread = |Unusable { path, flaw }| {
-            (Check::Files, format!("could not read {} ({flaw})", path.display()))
+    fn from_programs(programs: ImagePrograms, user: &str) -> Self {
+        let ImagePrograms { worlds, blocked, unusable } = programs;
+        let unread = |UnusableProgram { path, reason }| {
+            (Check::Files, format!("could not read {} ({reason})", path.display()))
         };
         Self {
             programs: worlds,
-            faults: blocked.iter().map(|it| start::cannot_start(it, user)).collect(),
+            faults: blocked.iter().map(|it| cannot_start::failed_command(it, user)).collect(),
             skipped: unusable.into_iter().map(unread).collect(),
             ..Self::default()
         }
     }
 
-    /// `folders` are put on its import path.
-    fn add(
+    /// Adds the environment of `runtime`, with `folders` on its import path.
+    fn add_environment(
         &mut self,
         image: &Image,
-        runtime: &Installation,
+        runtime: &PythonInstall,
         folders: &[PathBuf],
-        usage: Use,
+        usage: Usage,
     ) -> Result<()> {
-        let python_path = image.whole.variables.paths("PYTHONPATH");
+        let python_path = image.as_root.variables.paths("PYTHONPATH");
         // An image with no shell may use a venv's packages alone, under a Python of its own.
         if runtime.executable().is_none()
             && python_path.iter().any(|folder| folder.starts_with(&runtime.prefix))
@@ -148,29 +148,26 @@ impl Contents {
         }
         let open = |system: &System| {
             let system = match usage {
-                Use::Launched(launch) => launch.applied_to(system),
-                Use::Likely | Use::Unknown => system.clone(),
+                Usage::Launched(launch) => launch.applied_to(system),
+                Usage::Likely | Usage::Unknown => system.clone(),
             };
-            let as_seen = runtime
-                .interpreter
-                .as_ref()
-                .and_then(|it| Installation::find(&system, Some(&it.path)).ok());
-            World::new(
-                &Inspector::new(importing(&system, folders)),
-                as_seen.unwrap_or_else(|| runtime.clone()),
-            )
+            let interpreter = runtime.interpreter.as_ref();
+            let found =
+                interpreter.and_then(|it| PythonInstall::find(&system, Some(&it.path)).ok());
+            open_with_folders(&system, folders, found.unwrap_or_else(|| runtime.clone()))
         };
-        let as_root = open(&image.whole)?;
-        let world = match image.is_run_by_root() || self.is_closed(image, &as_root, usage) {
+        let as_root = open(&image.as_root)?;
+        let world = match image.is_run_by_root() || self.report_unreadable(image, &as_root, usage) {
             true => as_root,
             false => open(&image.system)?,
         };
 
-        // A system's Python with nothing in it is no stack, and matters only if it fails the command.
+        // An empty system Python is checked only if it makes the image's command fail.
         let environment = world.installed();
-        let fails_command = matches!(usage, Use::Launched(launch)
-            if matches!(launch.loading, Loading::Fails(_))
-                || interpreter::defect(&Inspector::new(world.base().clone()), &environment.installation).is_some());
+        let inspector = || Inspector::new(world.base().clone());
+        let fails_command = matches!(usage, Usage::Launched(launch)
+            if matches!(launch.load_outcome, LoadOutcome::Fails(_))
+                || interpreter::find_error(&inspector(), &environment.installation).is_some());
         let has_contents = !environment.packages.is_empty() || !environment.files.is_empty();
         if runtime.is_virtual || has_contents || fails_command {
             self.environments.push(world);
@@ -178,51 +175,47 @@ impl Contents {
         Ok(())
     }
 
-    /// Whether the image's user may not read a part of an environment, which is then reported.
-    fn is_closed(&mut self, image: &Image, as_root: &World, usage: Use) -> bool {
-        let Some(closed) = access::first_closed(image, as_root.installed()) else { return false };
+    /// Returns whether the image's user cannot read part of an environment, and records that if so.
+    fn report_unreadable(&mut self, image: &Image, as_root: &World, usage: Usage) -> bool {
+        let Some(denied) = access::first_unreadable(image, as_root.installed()) else {
+            return false;
+        };
         let (prefix, user) = (&as_root.installed().installation.prefix, &image.user.0);
-        match usage {
-            Use::Launched(_) | Use::Likely => {
-                self.faults.push(start::closed_environment(prefix, &closed, user))
-            }
-            Use::Unknown => self.skipped.push((
-                Check::Files,
-                format!(
-                    "{} was checked as root, since {user} may not read {}",
-                    prefix.display(),
-                    closed.display()
-                ),
-            )),
+        if let Usage::Unknown = usage {
+            let (prefix, denied) = (prefix.display(), denied.display());
+            let reason =
+                format!("{prefix} was checked as root, since {user} may not read {denied}");
+            self.skipped.push((Check::Files, reason));
+        } else {
+            self.faults.push(cannot_start::unreadable_environment(prefix, &denied, user));
         }
         true
     }
 
-    /// A folder that no Python is known to import from counts if it has native code. It is judged on
-    /// top of the main Python, which the program's own code is then taken to add it to.
+    /// Adds a folder that is on no known import path, if it has native code. The application is
+    /// assumed to add the folder to the import path of the `main` Python.
     fn add_loose(
         &mut self,
         image: &Image,
-        main: Option<&Installation>,
+        main: Option<&PythonInstall>,
         folder: PathBuf,
     ) -> Result<()> {
-        let alone =
-            World::new(&Inspector::new(image.whole.clone()), Installation::bare(folder.clone()))?;
+        let inspector = Inspector::new(image.as_root.clone());
+        let alone = World::new(&inspector, PythonInstall::from_bare_site(folder.clone()))?;
         if !alone.installed().files.is_empty() {
-            let on_top = |runtime: &Installation| {
-                World::new(&Inspector::new(importing(&image.whole, &[folder])), runtime.clone())
-            };
-            self.environments.push(main.map_or(Ok(alone), on_top)?);
+            let on_top = |python| open_with_folders(&image.as_root, &[folder], python);
+            self.environments.push(main.cloned().map_or(Ok(alone), on_top)?);
         }
         Ok(())
     }
 }
 
-fn importing(system: &System, folders: &[PathBuf]) -> System {
+/// Opens the environment of `python`, with `folders` prepended to `PYTHONPATH`.
+fn open_with_folders(system: &System, folders: &[PathBuf], python: PythonInstall) -> Result<World> {
     let mut system = system.clone();
     if !folders.is_empty() {
         let all = folders.iter().cloned().chain(system.variables.paths("PYTHONPATH"));
         system.variables.set("PYTHONPATH", std::env::join_paths(all).ok());
     }
-    system
+    World::new(&Inspector::new(system), python)
 }

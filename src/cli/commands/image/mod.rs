@@ -1,9 +1,9 @@
-//! `stackcheck image`.
+//! `stackcheck image`: checks a container image without running it.
 
 mod access;
 mod contents;
-mod marks;
+mod package_folders;
 mod programs;
 mod run;
 
-pub use self::run::{Options, UnpackedImage, reading, run};
+pub use self::run::{Options, UnpackedImage, open_image, run};

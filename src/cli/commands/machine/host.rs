@@ -1,22 +1,21 @@
-//! `stackcheck host`.
+//! `stackcheck host`: checks a machine's driver, devices and GPUs.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::checks::machine::Purpose;
-use crate::checks::{self, Check, Layer};
+use crate::checks;
+use crate::checks::host::Purpose;
+use crate::cli::commands::args::seconds;
 use crate::error::Result;
 use crate::fix::shell::Shell;
 use crate::machine::host::snapshot::Snapshot;
-use crate::machine::host::{Host, Probing};
-use crate::machine::probes::Launch;
-use crate::native::loader::{Loader, Process};
+use crate::machine::host::{Host, ProbeOptions};
+use crate::native::loader::{Loader, SimulatedProcess};
 use crate::python::inspect::Inspector;
-use crate::report::Report;
+use crate::report::{Report, Reporter, overview};
 use crate::source::{System, paths};
-use crate::text::count;
 
-#[derive(Debug, Default, clap::Args)]
+#[derive(Debug, clap::Args)]
 #[group(skip)]
 pub struct Options {
     /// Fail unless exactly this many GPUs are usable
@@ -25,55 +24,53 @@ pub struct Options {
     /// Run a small kernel on each GPU, and show peer access
     #[arg(long, conflicts_with_all = ["root", "target"])]
     pub launch: bool,
-    /// The time limit for each probe [default: 60]
-    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
-    pub timeout: Option<u32>,
-    /// Read everything, /proc, /sys and /dev included, from under this folder, and run no probe
-    #[arg(long, value_name = "DIR")]
-    pub root: Option<PathBuf>,
+    #[command(flatten)]
+    pub probe: ProbeArgs,
     /// Diagnose the machine in this snapshot instead of this one
     #[arg(long, value_name = "SNAPSHOT", conflicts_with = "root")]
     pub target: Option<PathBuf>,
 }
 
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct ProbeArgs {
+    /// The timeout for each probe [default: 60]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds())]
+    timeout: Option<Duration>,
+    /// Read everything, /proc, /sys and /dev included, from under this folder, and run no probe
+    #[arg(long, value_name = "DIR")]
+    pub root: Option<PathBuf>,
+}
+
 pub fn run(options: &Options) -> Result<Report> {
-    let inspector = Inspector::new(System::open(options.root.as_deref())?);
+    let inspector = Inspector::new(System::open(options.probe.root.as_deref())?);
     let (subject, host) = match &options.target {
         Some(path) => Snapshot::read(path).map(|snapshot| (snapshot.label, snapshot.host))?,
         None => {
-            let subject = options.root.as_deref().map_or("this machine".into(), paths::text);
-            (subject, collect(&inspector, &probing(options.launch, options.timeout)))
+            let subject = options.probe.root.as_deref().map_or("this machine".into(), paths::text);
+            (subject, collect(&inspector, &options.probe.to_options(options.launch)))
         }
     };
     let mut report = Report::new("host", subject);
-    checks::machine::check(&host, Purpose::Machine, options.expect_gpus, &mut report);
-    account_for_launch(&host, options.launch, &mut report);
-    Ok(report.finish(&Shell::on(&inspector.system)))
+    let purpose = Purpose::Machine { launch_requested: options.launch };
+    let findings = checks::host::check(&host, purpose, options.expect_gpus);
+    overview::host::describe(&host, &findings.found, &mut report);
+    overview::host::describe_boot_and_launch(&host, &mut report);
+    report.add(findings, Reporter::new(&Shell::for_system(&inspector.system)));
+    Ok(report)
 }
 
-pub(super) fn probing(launch: bool, timeout: Option<u32>) -> Probing {
-    let time_limit = timeout.map(|seconds| Duration::from_secs(seconds.into()));
-    Probing { launch, time_limit: time_limit.unwrap_or(Probing::default().time_limit) }
+impl ProbeArgs {
+    pub(super) fn to_options(&self, launch: bool) -> ProbeOptions {
+        ProbeOptions { launch, timeout: self.timeout.unwrap_or(ProbeOptions::default().timeout) }
+    }
 }
 
-/// The machine as a program with no search path of its own finds it.
-pub fn collect(inspector: &Inspector, probing: &Probing) -> Host {
+/// Collects the facts of the machine, as a program without a search path of its own sees it.
+pub fn collect(inspector: &Inspector, probing: &ProbeOptions) -> Host {
     let loader = Loader::new(inspector, None);
-    let mut host = Host::collect(&inspector.system, &Process::start(&loader, None).0, probing);
+    let (process, _) = SimulatedProcess::start(&loader, None);
+    let mut host = Host::collect(&inspector.system, &process, probing);
     host.read_installation(&inspector.system);
     host
-}
-
-fn account_for_launch(host: &Host, requested: bool, report: &mut Report) {
-    let devices = host.cuda().into_iter().flat_map(|cuda| &cuda.devices);
-    let launches: Vec<_> = devices.filter_map(|device| device.launch.as_ref()).collect();
-    if !launches.is_empty() {
-        let passed =
-            launches.iter().filter(|launch| matches!(launch, Launch::Passed { .. })).count();
-        report.layer(Layer::GpuCode, format!("a test kernel ran on {}", count(passed, "GPU")));
-    } else if requested {
-        report.skip(Check::Launch, "there was no GPU to run a kernel on");
-    } else if host.cuda_init() == Some(0) {
-        report.skip(Check::Launch, "--launch runs a kernel on each GPU");
-    }
 }

@@ -1,4 +1,4 @@
-//! The commands that look at machines.
+//! The commands that check machines.
 
 pub mod diff;
 pub mod host;

@@ -1,4 +1,4 @@
-//! `stackcheck snapshot`. It records and does not judge, so it gives a snapshot, not a report.
+//! `stackcheck snapshot`: records a machine, without checking it.
 
 use std::path::PathBuf;
 
@@ -10,7 +10,7 @@ use crate::python::inspect::Inspector;
 use crate::source::System;
 use crate::stack::survey::{Survey, SurveyOptions};
 
-#[derive(Debug, Default, clap::Args)]
+#[derive(Debug, clap::Args)]
 #[group(skip)]
 pub struct Options {
     /// Also record this Python environment's packages and libraries
@@ -19,21 +19,16 @@ pub struct Options {
     /// The snapshot's name in reports [default: the host name]
     #[arg(long, value_name = "NAME")]
     pub label: Option<String>,
-    /// The time limit for each probe [default: 60]
-    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
-    pub timeout: Option<u32>,
-    /// Read everything, /proc, /sys and /dev included, from under this folder, and run no probe
-    #[arg(long, value_name = "DIR")]
-    pub root: Option<PathBuf>,
+    #[command(flatten)]
+    pub probe: host::ProbeArgs,
 }
 
 pub fn run(options: &Options) -> Result<Snapshot> {
-    let inspector = Inspector::new(System::open(options.root.as_deref())?);
+    let inspector = Inspector::new(System::open(options.probe.root.as_deref())?);
     let survey =
-        |path| Survey::take(&env::open(&inspector, Some(path))?, &SurveyOptions::default());
-    let environment =
-        options.env.as_deref().map(survey).transpose()?.map(|survey| survey.inventory());
-    let host = host::collect(&inspector, &host::probing(false, options.timeout));
+        |path| Survey::collect(&env::open(&inspector, Some(path))?, &SurveyOptions::default());
+    let environment = options.env.as_deref().map(survey).transpose()?.map(|it| it.inventory());
+    let host = host::collect(&inspector, &options.probe.to_options(false));
     let label = options.label.clone().or_else(|| host_name(&inspector.system));
     Ok(Snapshot::new(label.unwrap_or_else(|| "unnamed".into()), host, environment))
 }

@@ -1,26 +1,27 @@
-//! Whether anything at boot loads `nvidia_uvm` and makes its node, for containers that are handed it.
+//! Finds out whether the host loads `nvidia_uvm` and creates `/dev/nvidia-uvm` at boot.
 //!
-//! On the host, the first CUDA program does both. A container can do neither.
+//! On the host, the first CUDA program does both. A container can do neither, so a container that
+//! mounts the node depends on the boot.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 use itertools::Itertools;
-use regex::Regex;
+use regex::regex;
 use serde::{Deserialize, Serialize};
 
 use crate::machine::host::proxmox_storage;
 use crate::source::{Source, paths};
 
-/// Files that name the node for a container. Specs in `/var/run/cdi` are written anew at each boot.
-const CONTAINERS: [&str; 3] = ["etc/pve/lxc/*.conf", "var/lib/lxc/*/config", "etc/cdi/*"];
+/// The files that may pass the node to a container. Specs in `/var/run/cdi` are left out, because
+/// they are regenerated at each boot.
+const CONTAINER_CONFIGS: [&str; 3] = ["etc/pve/lxc/*.conf", "var/lib/lxc/*/config", "etc/cdi/*"];
 
 const MODULE_LISTS: [&str; 3] =
     ["etc/modules", "etc/modules-load.d/*.conf", "usr/lib/modules-load.d/*.conf"];
 
-/// What the system runs at boot: udev's rules, enabled units and their additions, cron, and SysV.
-const RUN_AT_BOOT: [&str; 12] = [
+/// The files that run at boot: udev rules, enabled units, drop-ins, crontabs and SysV scripts.
+const BOOT_FILES: [&str; 12] = [
     "etc/udev/rules.d/*.rules",
     "usr/lib/udev/rules.d/*nvidia*.rules",
     "lib/udev/rules.d/*nvidia*.rules",
@@ -34,81 +35,68 @@ const RUN_AT_BOOT: [&str; 12] = [
     "etc/rc.d/rc.local",
     "etc/rc[2-5S].d/S*",
 ];
-/// Closed to other users.
-const ROOTS_CRONTABS: [&str; 2] = ["/var/spool/cron/crontabs/root", "/var/spool/cron/root"];
+/// Root's crontabs, which other users cannot read.
+const ROOT_CRONTABS: [&str; 2] = ["/var/spool/cron/crontabs/root", "/var/spool/cron/root"];
 
-const LARGEST_SCRIPT: u64 = 256 << 10;
-
-/// The commands that load the module and make the node. As root, nvidia-smi does both.
-static MAKES_NODE: LazyLock<Regex> = LazyLock::new(|| {
-    let commands = [
-        r"nvidia-modprobe\b[^;&|]*\s(-\w*u|--unified-memory)",
-        r"mknod\b[^;&|]*nvidia-uvm",
-        r"ub-device-create",
-        r"nvidia-ctk\b.*\bcreate-device-nodes",
-        r"nvidia-container-cli\b.*\s(-k|--load-kmods)",
-        r"nvidia-smi\b",
-    ];
-    Regex::new(&commands.join("|")).expect("the pattern is valid")
-});
+const MAX_SCRIPT_BYTES: u64 = 256 << 10;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct UvmAtBoot {
-    /// The configurations that need `/dev/nvidia-uvm` and have no hook that makes it. Without any,
-    /// the rest was not looked for.
+    /// The container configurations that need `/dev/nvidia-uvm` and have no hook that creates it.
+    /// If there are none, the other fields are not collected.
     pub containers: Vec<String>,
-    /// The file that makes the node.
+    /// The file whose commands create the node at boot.
     pub made_by: Option<String>,
-    /// The file that has the module loaded, which makes no node.
+    /// The module list that loads `nvidia_uvm`. Loading the module does not create the node.
     pub listed_in: Option<String>,
-    /// What may run at boot and could not be read.
+    /// The files that may run at boot but could not be read.
     pub unread: Vec<String>,
 }
 
 impl UvmAtBoot {
     pub(super) fn read(source: &Source) -> Self {
-        let all = |patterns: &[&str]| {
+        let glob_all = |patterns: &[&str]| {
             patterns.iter().flat_map(|pattern| source.glob("/", pattern)).collect_vec()
         };
         let needs_node = |config: &PathBuf| {
-            let lines = commands_in(source, config);
+            let lines = read_commands(source, config);
             lines.iter().any(|line| line.contains("/dev/nvidia-uvm"))
                 && !lines.iter().any(|line| line == "template: 1")
                 && !is_written_by_proxmox(source, config)
-                && !makes_node(source, &early_hooks(source, &lines))
+                && !creates_node(source, &pre_start_hooks(source, &lines))
         };
-        let containers = all(&CONTAINERS).into_iter().filter(needs_node).collect_vec();
+        let containers = glob_all(&CONTAINER_CONFIGS).into_iter().filter(needs_node).collect_vec();
         if containers.is_empty() {
             return Self::default();
         }
-        let files = all(&RUN_AT_BOOT).into_iter().chain(ROOTS_CRONTABS.map(PathBuf::from));
-        let is_closed = |path: &PathBuf| {
+        let files = glob_all(&BOOT_FILES).into_iter().chain(ROOT_CRONTABS.map(PathBuf::from));
+        let is_denied = |path: &PathBuf| {
             source.open(path).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
         };
-        let (unread, files): (Vec<_>, Vec<_>) = files.partition(is_closed);
-        let maker = files.iter().find(|path| {
-            let lines = commands_in(source, path);
-            !waits_for_containers(&lines) && makes_node(source, &lines)
+        let (unread, files): (Vec<_>, Vec<_>) = files.partition(is_denied);
+        let creator = files.iter().find(|path| {
+            let lines = read_commands(source, path);
+            !waits_for_containers(&lines) && creates_node(source, &lines)
         });
-        let list = all(&MODULE_LISTS).into_iter().find(|path| {
-            commands_in(source, path).iter().any(|name| name.replace('-', "_") == "nvidia_uvm")
+        let module_list = glob_all(&MODULE_LISTS).into_iter().find(|path| {
+            read_commands(source, path).iter().any(|name| name.replace('-', "_") == "nvidia_uvm")
         });
         Self {
             containers: containers.iter().map(|path| paths::text(path)).collect(),
-            made_by: maker.map(|path| paths::text(path)),
-            listed_in: list.map(|path| paths::text(&path)),
+            made_by: creator.map(|path| paths::text(path)),
+            listed_in: module_list.map(|path| paths::text(&path)),
             unread: unread.iter().map(|path| paths::text(path)).collect(),
         }
     }
 }
 
-/// A file's lines without comments. Of a crontab only those for boot count, and of a Proxmox
-/// configuration only those before its snapshots.
-fn commands_in(source: &Source, path: &Path) -> Vec<String> {
-    let is_small = source.metadata(path).is_ok_and(|found| found.len <= LARGEST_SCRIPT);
+/// Returns a file's lines, without comments. Keeps only the `@reboot` lines of a crontab, and only
+/// the lines before the first snapshot of a Proxmox configuration.
+fn read_commands(source: &Source, path: &Path) -> Vec<String> {
+    let is_small = source.metadata(path).is_ok_and(|file| file.len <= MAX_SCRIPT_BYTES);
     let text = is_small.then(|| source.read_text(path).ok()).flatten().unwrap_or_default();
-    let is_crontab = path.iter().any(|step| step.as_encoded_bytes().starts_with(b"cron"));
+    let is_crontab = path.iter().any(|part| part.as_encoded_bytes().starts_with(b"cron"));
     let lines = text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';']));
     lines
         .take_while(|line| !(path.starts_with("/etc/pve") && line.starts_with('[')))
@@ -117,31 +105,39 @@ fn commands_in(source: &Source, path: &Path) -> Vec<String> {
         .collect()
 }
 
-/// Whether a unit starts only once the containers have.
+/// Returns whether a systemd unit starts only after the containers have started.
 fn waits_for_containers(lines: &[String]) -> bool {
-    let earlier = lines.iter().filter_map(|line| line.strip_prefix("After="));
-    let mut earlier = earlier.flat_map(str::split_whitespace);
-    earlier.any(|unit| ["pve-guests.service", "lxc.service", "multi-user.target"].contains(&unit))
+    let lists = lines.iter().filter_map(|line| line.strip_prefix("After="));
+    let mut units = lists.flat_map(str::split_whitespace);
+    units.any(|unit| ["pve-guests.service", "lxc.service", "multi-user.target"].contains(&unit))
 }
 
-/// Whether these commands make the node, or a script that they name does.
-fn makes_node(source: &Source, commands: &[String]) -> bool {
-    let is_direct = |commands: &[String]| commands.iter().any(|line| MAKES_NODE.is_match(line));
+/// Returns whether `commands`, or a script that they name, create `/dev/nvidia-uvm`.
+fn creates_node(source: &Source, commands: &[String]) -> bool {
+    // These commands load the module and create the node. nvidia-smi does both when run as root.
+    let pattern = regex!(
+        r"(?x) nvidia-modprobe(?-u:\b) [^;&|]* [[:space:]](-[[:word:]]*u|--unified-memory)
+        | mknod(?-u:\b) [^;&|]* nvidia-uvm
+        | ub-device-create
+        | nvidia-ctk(?-u:\b) .* (?-u:\b)create-device-nodes
+        | nvidia-container-cli(?-u:\b) .* [[:space:]](-k|--load-kmods)
+        | nvidia-smi(?-u:\b)"
+    );
+    let has_match = |commands: &[String]| commands.iter().any(|line| pattern.is_match(line));
     let words = commands.iter().flat_map(|line| line.split([' ', '\t', '=', '"', '\'', ';']));
     let programs = words.map(|word| word.trim_start_matches(['-', '+', '!', '@']));
     let is_script = |path: &&Path| {
-        let is_stored = !["/proc", "/sys", "/dev"].iter().any(|tree| path.starts_with(tree));
-        let start = || source.open(path).and_then(|file| file.prefix(2)).unwrap_or_default();
-        path.is_absolute()
-            && is_stored
-            && (path.extension() == Some("sh".as_ref()) || start() == b"#!")
+        let is_virtual = ["/proc", "/sys", "/dev"].iter().any(|tree| path.starts_with(tree));
+        let magic = || source.open(path).and_then(|file| file.prefix(2)).unwrap_or_default();
+        let looks_like_script = || path.extension() == Some("sh".as_ref()) || magic() == b"#!";
+        path.is_absolute() && !is_virtual && looks_like_script()
     };
     let mut scripts = programs.map(Path::new).unique().filter(is_script);
-    is_direct(commands) || scripts.any(|script| is_direct(&commands_in(source, script)))
+    has_match(commands) || scripts.any(|script| has_match(&read_commands(source, script)))
 }
 
-/// The commands that a container's configuration runs on the host before it starts.
-fn early_hooks(source: &Source, lines: &[String]) -> Vec<String> {
+/// Returns the hook commands that run on the host before a container starts.
+fn pre_start_hooks(source: &Source, lines: &[String]) -> Vec<String> {
     let hook = |line: &String| {
         if line.starts_with("lxc.hook.pre-start") {
             return Some(line.clone());
@@ -152,8 +148,8 @@ fn early_hooks(source: &Source, lines: &[String]) -> Vec<String> {
     lines.iter().filter_map(hook).collect()
 }
 
-/// Proxmox writes `/var/lib/lxc/ID/config` anew at each start.
+/// Returns whether `config` is a `/var/lib/lxc/ID/config`, which Proxmox rewrites at each start.
 fn is_written_by_proxmox(source: &Source, config: &Path) -> bool {
-    let is_numbered = paths::file_name(paths::folder_of(config)).parse::<u32>().is_ok();
+    let is_numbered = paths::file_name(paths::parent(config)).parse::<u32>().is_ok();
     config.starts_with("/var/lib/lxc") && is_numbered && source.is_dir("/etc/pve")
 }

@@ -1,4 +1,4 @@
-//! The family of the operating system, as far as it decides how a driver is installed.
+//! Detects the Linux distribution's family, which determines how a driver is installed.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,7 @@ pub enum Distribution {
     Ubuntu,
     Proxmox,
     Fedora,
-    /// And its rebuilds, such as Rocky Linux and AlmaLinux.
+    /// RHEL and its rebuilds, such as Rocky Linux and AlmaLinux.
     Rhel,
     Arch,
     #[default]
@@ -25,22 +25,21 @@ impl Distribution {
     }
 
     pub(super) fn read(source: &Source) -> Self {
-        // Proxmox leaves Debian's os-release as it is.
+        // Proxmox does not change Debian's os-release file.
         if source.exists("/usr/bin/pveversion") || source.is_dir("/etc/pve/nodes") {
             return Self::Proxmox;
         }
         let files = ["/etc/os-release", "/usr/lib/os-release"];
         let text = files.iter().find_map(|path| source.read_text(path).ok());
-        Self::of_os_release(&text.unwrap_or_default())
+        Self::from_os_release(&text.unwrap_or_default())
     }
 
-    /// `ID_LIKE` lists the nearest relative first.
-    fn of_os_release(text: &str) -> Self {
+    /// Tries `ID` and then `ID_LIKE`, which lists the most closely related distribution first.
+    fn from_os_release(text: &str) -> Self {
         let value = |key| text.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
-        let mut names = [value("ID="), value("ID_LIKE=")]
-            .into_iter()
-            .flat_map(|names| names.split(|c: char| c.is_whitespace() || c == '"' || c == '\''));
-        let known = names.find_map(|name| match name {
+        let ids = format!("{} {}", value("ID="), value("ID_LIKE="));
+        let mut names = ids.split(|c: char| c.is_whitespace() || c == '"' || c == '\'');
+        let family = names.find_map(|name| match name {
             "debian" => Some(Self::Debian),
             "ubuntu" => Some(Self::Ubuntu),
             "fedora" => Some(Self::Fedora),
@@ -48,7 +47,7 @@ impl Distribution {
             "arch" => Some(Self::Arch),
             _ => None,
         });
-        known.unwrap_or_default()
+        family.unwrap_or_default()
     }
 }
 
@@ -57,19 +56,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_derivative_counts_as_its_nearest_relative() {
+    fn maps_derivatives_to_closest_family() {
+        let rocky = "VERSION_ID=\"9.6\"\nID=\"rocky\"\nID_LIKE=\"rhel centos fedora\"\n";
         let rows = [
             ("ID=linuxmint\nID_LIKE=\"ubuntu debian\"\n", Distribution::Ubuntu),
-            (
-                "VERSION_ID=\"9.6\"\nID=\"rocky\"\nID_LIKE=\"rhel centos fedora\"\n",
-                Distribution::Rhel,
-            ),
+            (rocky, Distribution::Rhel),
             ("ID=\"rhel\"\nID_LIKE=\"fedora\"\n", Distribution::Rhel),
             ("ID=manjaro\nID_LIKE=arch\n", Distribution::Arch),
             ("ID=nixos\nID_LIKE=\"\"\n", Distribution::Other),
         ];
         for (text, expected) in rows {
-            assert_eq!(Distribution::of_os_release(text), expected, "{text}");
+            assert_eq!(Distribution::from_os_release(text), expected, "{text}");
         }
     }
 }

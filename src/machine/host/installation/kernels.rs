@@ -1,4 +1,4 @@
-//! The installed kernels, and which of them the next boot will start.
+//! Lists the installed kernels, and predicts which one the next boot will start.
 
 use std::path::{Path, PathBuf};
 
@@ -9,32 +9,33 @@ use super::distribution::Distribution;
 use super::module_file::ModuleFile;
 use crate::source::{Source, paths};
 
-/// Where `proxmox-boot-tool kernel pin` records its choice. The first is for one boot alone.
+/// The files that `proxmox-boot-tool kernel pin` writes. The first applies to one boot only.
 const PROXMOX_PINS: [&str; 2] = ["/etc/kernel/next-boot-pin", "/etc/kernel/proxmox-boot-pin"];
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Kernel {
     pub release: String,
-    /// False once its package is gone, which may leave its folder of modules behind.
+    /// False if the kernel's package was removed, which may leave its module folder behind.
     pub is_bootable: bool,
     pub has_headers: bool,
-    /// Arch's name for its package, such as `linux-lts`.
+    /// The name of the kernel's package on Arch, such as `linux-lts`.
     pub package: Option<String>,
     pub module: Option<ModuleFile>,
 }
 
-/// The oldest first, or `None` if there is none on disk.
+/// Returns the installed kernels, oldest first, or `None` if there is no module folder.
 pub(super) fn installed(source: &Source, running: &str) -> Option<Vec<Kernel>> {
     let mut roots = ["/lib/modules", "/usr/lib/modules"].into_iter();
     let root = Path::new(roots.find(|root| !source.children(root).is_empty())?);
     let folders = source.children(root).into_iter().chain([root.join(running)]).unique();
     let kernels = folders.map(|folder| Kernel::read(source, &folder));
     let kernels = kernels.filter(|kernel| kernel.is_bootable || kernel.release == running);
-    Some(kernels.sorted_by_cached_key(|kernel| parts_of(&kernel.release)).collect())
+    Some(kernels.sorted_by_cached_key(|kernel| split_release(&kernel.release)).collect())
 }
 
-/// Boot loaders start the newest. On Arch each flavour has a fixed entry, which an upgrade refills.
+/// Returns the release that the next boot will start: the pinned kernel, or else the newest. On
+/// Arch, each kernel flavour has a fixed boot entry, so the newest of the running flavour starts.
 pub(super) fn next_to_boot(
     source: &Source,
     kernels: &[Kernel],
@@ -44,11 +45,12 @@ pub(super) fn next_to_boot(
     let bootable = || kernels.iter().filter(|kernel| kernel.is_bootable).map(|it| &it.release);
     let mut pins = PROXMOX_PINS.iter().filter_map(|path| source.read_value(path));
     let pinned = pins.find(|pin| bootable().contains(pin));
-    let is_alike = |release: &&String| match distribution {
-        Distribution::Arch => letters_in(release) == letters_in(running),
+    let flavour = |release: &str| release.replace(|c: char| !c.is_ascii_alphabetic(), "");
+    let is_candidate = |release: &&String| match distribution {
+        Distribution::Arch => flavour(release) == flavour(running),
         _ => !release.ends_with("+debug"),
     };
-    pinned.or_else(|| bootable().rfind(is_alike).or(bootable().next_back()).cloned())
+    pinned.or_else(|| bootable().rfind(is_candidate).or(bootable().next_back()).cloned())
 }
 
 impl Kernel {
@@ -66,14 +68,14 @@ impl Kernel {
     }
 }
 
-/// As RPM orders them, a number is newer than a word: `553.5.1.el8` comes after `553.el8`.
+/// A part of a kernel release. As in RPM, numbers sort after words: `553.5.1.el8` > `553.el8`.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum ReleasePart {
     Word(Vec<u8>),
     Number(u64),
 }
 
-fn parts_of(release: &str) -> Vec<ReleasePart> {
+fn split_release(release: &str) -> Vec<ReleasePart> {
     let fields = release.as_bytes().split(|byte| !byte.is_ascii_alphanumeric());
     let runs = fields.flat_map(|it| it.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()));
     let part = |run: &[u8]| match String::from_utf8_lossy(run).parse() {
@@ -83,14 +85,10 @@ fn parts_of(release: &str) -> Vec<ReleasePart> {
     runs.map(part).collect()
 }
 
-/// What follows `linux-image-` in the Debian packages that bring each new kernel.
+/// Returns the suffixes of Debian's `linux-image-*` metapackages, which pull in each new kernel.
 pub(super) fn series(source: &Source) -> Vec<String> {
     let lists = source.glob("/var/lib/dpkg/info", "linux-image-[a-z]*.list");
     let name =
         |list: &PathBuf| Some(list.file_stem()?.to_str()?.strip_prefix("linux-image-")?.into());
     lists.iter().filter_map(name).collect()
-}
-
-fn letters_in(release: &str) -> String {
-    release.chars().filter(char::is_ascii_alphabetic).collect()
 }

@@ -1,4 +1,4 @@
-//! The driver as it lies on disk: what the kernel can load now, and what it will find after a reboot.
+//! Reads the driver's files, which determine what the kernel can load now and after a reboot.
 
 mod boot;
 mod builds;
@@ -11,48 +11,48 @@ mod signing;
 use serde::{Deserialize, Serialize};
 
 pub use self::boot::UvmAtBoot;
-pub use self::builds::{Builder, FailedBuild};
+pub use self::builds::{FailedBuild, ModuleBuilder};
 pub use self::distribution::Distribution;
 pub use self::kernels::Kernel;
-pub use self::modprobe::{ConfigLine, Modprobe};
+pub use self::modprobe::{BlacklistEntry, Modprobe};
 pub use self::module_file::ModuleFile;
-pub use self::signing::Enforcement;
+pub use self::signing::SignatureEnforcement;
 use crate::source::Source;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Installation {
+pub struct DriverInstallation {
     pub distribution: Distribution,
-    /// The oldest first. The running one is here even if its files are gone.
+    /// The installed kernels, oldest first. Includes the running one even if its files are gone.
     pub kernels: Vec<Kernel>,
     /// The release that the next boot is expected to start.
     pub next_kernel: Option<String>,
-    /// The series of kernels that apt follows, such as `generic-hwe-22.04`.
+    /// The kernel series that apt tracks, such as `generic-hwe-22.04`.
     pub kernel_series: Vec<String>,
-    /// What compiles the module for each new kernel. Ready-built packages need none.
-    pub builder: Option<Builder>,
+    /// The tool that compiles the module for each new kernel. Prebuilt modules need none.
+    pub builder: Option<ModuleBuilder>,
     pub failed_builds: Vec<FailedBuild>,
-    /// Whether NVIDIA's `.run` installer put the driver here, and not a package.
+    /// Whether the driver came from NVIDIA's `.run` installer instead of a package.
     pub is_from_run_file: bool,
     pub modprobe: Modprobe,
     /// `None` if the kernel loads unsigned modules.
-    pub enforcement: Option<Enforcement>,
+    pub enforcement: Option<SignatureEnforcement>,
     pub uvm_at_boot: UvmAtBoot,
 }
 
-impl Installation {
-    /// `None` where no kernel is installed, as in a copy of `/proc` and `/sys`.
+impl DriverInstallation {
+    /// Returns `None` if no kernel is installed, as in a copy of `/proc` and `/sys`.
     pub(super) fn read(source: &Source, running: &str) -> Option<Self> {
         let distribution = Distribution::read(source);
         let mut kernels = kernels::installed(source, running)?;
         let next_kernel = kernels::next_to_boot(source, &kernels, running, distribution);
-        // A module has to be unpacked to be read, and no other kernel's decides anything.
+        // Reading a module means decompressing it, so read only the two that the checks use.
         for kernel in &mut kernels {
             if kernel.release == running || next_kernel.as_ref() == Some(&kernel.release) {
-                kernel.module.iter_mut().for_each(|module| module.look_inside(source));
+                kernel.module.iter_mut().for_each(|module| module.read_metadata(source));
             }
         }
-        let builder = Builder::read(source);
+        let builder = ModuleBuilder::read(source);
         Some(Self {
             distribution,
             kernels,
@@ -62,7 +62,7 @@ impl Installation {
             builder,
             is_from_run_file: source.exists("/usr/bin/nvidia-uninstall"),
             modprobe: Modprobe::read(source),
-            enforcement: Enforcement::read(source, distribution),
+            enforcement: SignatureEnforcement::read(source, distribution),
             uvm_at_boot: UvmAtBoot::read(source),
         })
     }
@@ -71,7 +71,7 @@ impl Installation {
         self.kernels.iter().find(|kernel| kernel.release == release)
     }
 
-    pub fn next(&self) -> Option<&Kernel> {
+    pub fn next_boot_kernel(&self) -> Option<&Kernel> {
         self.kernel(self.next_kernel.as_ref()?)
     }
 

@@ -1,4 +1,4 @@
-//! What `modprobe.d` and the kernel's command line say about NVIDIA's modules.
+//! Reads the settings for NVIDIA's modules from `modprobe.d` and the kernel command line.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::source::{Source, paths};
 
-/// Of several files with one name, that in the first folder counts.
+/// If several files have the same name, the file in the earliest folder wins.
 const FOLDERS: [&str; 5] = [
     "/etc/modprobe.d",
     "/run/modprobe.d",
@@ -18,24 +18,24 @@ const FOLDERS: [&str; 5] = [
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Modprobe {
-    /// What keeps `nvidia` from being loaded at boot.
-    pub blacklistings: Vec<ConfigLine>,
+    /// The lines that prevent `nvidia` from being loaded at boot.
+    pub blacklistings: Vec<BlacklistEntry>,
     /// The parameters that `nvidia_uvm` will be loaded with.
     pub uvm_options: BTreeMap<String, String>,
-    /// The PCI ids of NVIDIA's devices that vfio-pci is told to take.
+    /// The PCI IDs of the NVIDIA devices that vfio-pci is configured to claim.
     pub vfio_devices: Vec<u16>,
-    /// The file that has vfio-pci loaded before `nvidia`.
+    /// The file with a `softdep` line that loads vfio-pci before `nvidia`.
     pub vfio_first_by: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct ConfigLine {
+pub struct BlacklistEntry {
     pub path: String,
-    /// `None` for a word of the kernel's command line.
+    /// The line number, or `None` for an argument on the kernel command line.
     pub line: Option<usize>,
     pub text: String,
-    /// Whether it stops a `modprobe nvidia` too. A plain `blacklist` stops only the automatic one.
+    /// Whether this also blocks `modprobe nvidia`. A plain `blacklist` blocks only autoloading.
     pub is_absolute: bool,
 }
 
@@ -73,8 +73,8 @@ impl Modprobe {
                     options.iter().for_each(|option| self.add_vfio_option(option));
                     continue;
                 }
-                ["softdep", module, "pre:", ref first @ ..]
-                    if is_driver(module) && first.iter().copied().any(is_vfio) =>
+                ["softdep", module, "pre:", ref dependencies @ ..]
+                    if is_driver(module) && dependencies.iter().copied().any(is_vfio) =>
                 {
                     self.vfio_first_by = Some(path.into());
                     continue;
@@ -82,42 +82,42 @@ impl Modprobe {
                 _ => continue,
             };
             let (path, text) = (path.into(), text.trim().into());
-            self.blacklistings.push(ConfigLine { path, line: Some(number), text, is_absolute });
+            self.blacklistings.push(BlacklistEntry { path, line: Some(number), text, is_absolute });
         }
     }
 
-    fn add_command_line(&mut self, words: &str) {
-        for word in words.split_whitespace() {
-            if let Some((key, modules)) = word.split_once('=')
+    fn add_command_line(&mut self, command_line: &str) {
+        for arg in command_line.split_whitespace() {
+            if let Some((key, modules)) = arg.split_once('=')
                 && ["module_blacklist", "modprobe.blacklist"].contains(&key)
                 && modules.split(',').any(is_driver)
             {
-                let (path, is_absolute) = ("/proc/cmdline".into(), key == "module_blacklist");
-                let text = word.into();
-                self.blacklistings.push(ConfigLine { path, line: None, text, is_absolute });
-            } else if let Some((_, option)) = word.split_once('.').filter(|it| is_uvm(it.0)) {
+                let (path, text) = ("/proc/cmdline".into(), arg.into());
+                let is_absolute = key == "module_blacklist";
+                self.blacklistings.push(BlacklistEntry { path, line: None, text, is_absolute });
+            } else if let Some((_, option)) = arg.split_once('.').filter(|(name, _)| is_uvm(name)) {
                 self.add_uvm_option(option);
-            } else if let Some((_, option)) = word.split_once('.').filter(|it| is_vfio(it.0)) {
+            } else if let Some(("vfio-pci" | "vfio_pci", option)) = arg.split_once('.') {
                 self.add_vfio_option(option);
             }
         }
     }
 
-    /// `ids=VENDOR:DEVICE,VENDOR:DEVICE`.
+    /// Records the NVIDIA devices in an `ids=VENDOR:DEVICE,VENDOR:DEVICE` option.
     fn add_vfio_option(&mut self, option: &str) {
         let ids = option.strip_prefix("ids=").unwrap_or_default().to_lowercase();
         let device = |id: &str| u16::from_str_radix(id.strip_prefix("10de:")?.get(..4)?, 16).ok();
         self.vfio_devices.extend(ids.trim_matches('"').split(',').filter_map(device));
     }
 
-    /// A switch without a value is on.
+    /// Records a `name=value` option. An option without a value is enabled.
     fn add_uvm_option(&mut self, option: &str) {
         let (name, value) = option.split_once('=').unwrap_or((option, "1"));
         self.uvm_options.insert(name.replace('-', "_"), value.trim_matches('"').into());
     }
 }
 
-/// Under its own name, or one of Debian's.
+/// Returns whether `module` is `nvidia`, or one of Debian's names for it.
 fn is_driver(module: &str) -> bool {
     ["nvidia", "nvidia-current", "nvidia-current-open"].contains(&module.replace('_', "-").as_str())
 }
@@ -139,7 +139,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_lines_about_the_driver_itself_count() {
+    fn ignores_lines_about_other_modules() {
         let text = "# blacklist nvidia\nblacklist nvidiafb\nblacklist nouveau\r\n\
                     install nvidia modprobe -i nvidia-current $CMDLINE_OPTS\n\
                     options nvidia-uvm \\\n  uvm_disable_hmm=1\n\tblacklist  nvidia \r\n\

@@ -1,4 +1,4 @@
-//! Whether the kernel insists on signed modules, and trusts the key that signs this machine's.
+//! Detects whether the kernel requires signed modules, and whether it trusts the local signing key.
 
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use crate::source::Source;
 
 const EFI_VARIABLES: &str = "/sys/firmware/efi/efivars";
 
-/// Where Ubuntu's DKMS, other DKMS and akmods keep their certificates.
+/// The signing certificates of Ubuntu's DKMS, other distributions' DKMS, and akmods.
 const CERTIFICATES: [&str; 3] = [
     "/var/lib/shim-signed/mok/MOK.der",
     "/var/lib/dkms/mok.pub",
@@ -17,8 +17,8 @@ const CERTIFICATES: [&str; 3] = [
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Enforcement {
-    /// Otherwise the kernel was built or booted to insist.
+pub struct SignatureEnforcement {
+    /// Whether Secure Boot is on. If not, a build or boot option makes the kernel need signatures.
     pub is_secure_boot: bool,
     pub key: Option<SigningKey>,
 }
@@ -31,19 +31,19 @@ pub struct SigningKey {
     pub is_enrolled: Option<bool>,
 }
 
-impl Enforcement {
+impl SignatureEnforcement {
     pub(super) fn read(source: &Source, distribution: Distribution) -> Option<Self> {
         // Four bytes of attributes come before a variable's value.
-        let is_set = |name| efi_variables(source, name).any(|bytes| bytes.get(4) == Some(&1));
-        // `mokutil --disable-validation` leaves the firmware's own switch on.
+        let is_set = |name| efi_variables(source, name).iter().any(|it| it.get(4) == Some(&1));
+        // `mokutil --disable-validation` sets `MokSBStateRT` and leaves `SecureBoot` on.
         let is_secure_boot = is_set("SecureBoot") && !is_set("MokSBStateRT");
         let is_locked_down = match source.read_value("/sys/kernel/security/lockdown") {
             Some(modes) => !modes.contains("[none]"),
-            // Tying lockdown to Secure Boot is a patch that Arch does not carry.
+            // Secure Boot enables lockdown through a kernel patch that Arch does not carry.
             None => is_secure_boot && distribution != Distribution::Arch,
         };
-        let insists = source.read_value("/sys/module/module/parameters/sig_enforce");
-        (is_locked_down || insists.as_deref() == Some("Y"))
+        let sig_enforce = source.read_value("/sys/module/module/parameters/sig_enforce");
+        (is_locked_down || sig_enforce.as_deref() == Some("Y"))
             .then(|| Self { is_secure_boot, key: SigningKey::read(source) })
     }
 }
@@ -51,23 +51,22 @@ impl Enforcement {
 impl SigningKey {
     fn read(source: &Source) -> Option<Self> {
         let path = CERTIFICATES.into_iter().find(|path| source.exists(path))?;
-        // The owner's keys and the firmware's are lists of whole certificates.
-        // To anyone but root, the whole list reads as empty.
-        let owners = source.read("/sys/firmware/efi/mok-variables/MokListRT").ok();
-        let owners = owners.filter(|list| !list.is_empty());
-        let owners: Vec<_> =
-            owners.into_iter().chain(efi_variables(source, "MokListRT*")).collect();
-        let certificate = source.read(path).ok().filter(|_| !owners.is_empty());
+        // The machine owner key (MOK) list and the firmware's `db` contain whole certificates. For
+        // users other than root, this copy of the MOK list reads as empty.
+        let mok_list = source.read("/sys/firmware/efi/mok-variables/MokListRT").ok();
+        let mut lists = efi_variables(source, "MokListRT*");
+        lists.extend(mok_list.filter(|list| !list.is_empty()));
+        let certificate = source.read(path).ok().filter(|_| !lists.is_empty());
         let is_listed = |certificate: Vec<u8>| {
-            let mut lists = owners.into_iter().chain(efi_variables(source, "db"));
-            lists.any(|list| memmem::find(&list, &certificate).is_some())
+            lists.extend(efi_variables(source, "db"));
+            lists.iter().any(|list| memmem::find(list, &certificate).is_some())
         };
         Some(Self { certificate: path.into(), is_enrolled: certificate.map(is_listed) })
     }
 }
 
-/// A variable's file name ends in its vendor's GUID.
-fn efi_variables(source: &Source, name: &str) -> impl Iterator<Item = Vec<u8>> + use<> {
+/// Reads the EFI variables that match `name`. Each file name ends in the vendor's GUID.
+fn efi_variables(source: &Source, name: &str) -> Vec<Vec<u8>> {
     let files = source.glob(EFI_VARIABLES, &format!("{name}-*"));
-    files.iter().filter_map(|path| source.read(path).ok()).collect::<Vec<_>>().into_iter()
+    files.iter().filter_map(|path| source.read(path).ok()).collect()
 }

@@ -1,104 +1,96 @@
-//! Where Incus and LXD keep the `backup.yaml` of each instance. They rewrite it at every change.
+//! Finds the `backup.yaml` of each instance, which Incus and LXD rewrite at every change.
 
 use std::io;
 use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
 
 use super::instance::Manager;
 use crate::error::{Error, Result};
 use crate::source::{Source, System, paths};
 
-/// The snap mounts its storage in a mount namespace of its own, to whose root this link leads.
+/// A link to the root of the mount namespace in which the LXD snap mounts its storage.
 const SNAP_ROOT: &str = "/var/snap/lxd/common/mntns";
 
-/// An instance's folder, which is a link into its storage pool.
+/// An instance's folder, which is a symlink into its storage pool.
 #[derive(Debug)]
-pub struct Home {
+pub struct InstanceFolder {
     pub manager: Manager,
-    folder: PathBuf,
+    path: PathBuf,
 }
 
-/// Every container, or the reason why some cannot be listed.
-pub fn all(system: &System) -> Vec<Result<Home>> {
-    let of_manager = |(manager, state): (Manager, PathBuf)| {
+/// Returns every container, and an error for each folder that this user may not list.
+pub fn list_containers(system: &System) -> impl Iterator<Item = Result<InstanceFolder>> {
+    state_folders(system).into_iter().flat_map(|(manager, state)| {
         let folder = state.join("containers");
-        match system.source.read_dir(&folder) {
-            Ok(_) => system
-                .source
-                .children(&folder)
-                .into_iter()
-                .map(|folder| Ok(Home { manager, folder }))
-                .collect(),
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                vec![Err(Error::invalid(folder, "permission denied; run this as root"))]
-            }
-            Err(_) => Vec::new(),
+        if let Err(error) = system.source.read_dir(&folder)
+            && error.kind() == io::ErrorKind::PermissionDenied
+        {
+            return vec![Err(Error::invalid(folder, "permission denied; run this as root"))];
         }
-    };
-    state_folders(system).into_iter().flat_map(of_manager).collect()
+        let folders = system.source.children(&folder).into_iter();
+        folders.map(|path| Ok(InstanceFolder { manager, path })).collect_vec()
+    })
 }
 
-/// The instance with this name in the default project or, failing that, in any.
-pub fn named(system: &System, name: &Path) -> Vec<Home> {
-    let find = |names: &dyn Fn(&Path) -> Vec<PathBuf>| {
-        let mut homes = Vec::new();
+/// Returns the instances with this name in the default project or, if there are none, in any.
+pub fn find_instances(system: &System, name: &Path) -> Vec<InstanceFolder> {
+    let find = |search: &dyn Fn(&Path) -> Vec<PathBuf>| {
+        let mut instances = Vec::new();
         for (manager, state) in state_folders(system) {
-            let folders = ["containers", "virtual-machines"].map(|kind| names(&state.join(kind)));
-            homes.extend(folders.into_iter().flatten().map(|folder| Home { manager, folder }));
+            for kind in ["containers", "virtual-machines"] {
+                let paths = search(&state.join(kind)).into_iter();
+                instances.extend(paths.map(|path| InstanceFolder { manager, path }));
+            }
         }
-        homes
+        instances
     };
     let source = &system.source;
-    let is_there = |folder: &PathBuf| source.read_link(folder).is_some() || source.exists(folder);
-    let exact = find(&|folder| Vec::from_iter(Some(folder.join(name)).filter(is_there)));
+    let exists = |path: &PathBuf| source.read_link(path).is_some() || source.exists(path);
+    let exact = find(&|folder| Vec::from_iter(Some(folder.join(name)).filter(exists)));
     let in_project = format!("*_{}", glob::Pattern::escape(&paths::text(name)));
     if exact.is_empty() { find(&|folder| source.glob(folder, &in_project)) } else { exact }
 }
 
 fn state_folders(system: &System) -> [(Manager, PathBuf); 3] {
-    let moved = |variable, usual: &str| {
-        system.variables.path(variable).unwrap_or(usual.as_ref()).to_owned()
-    };
+    let folder = |name, default| system.variables.path(name).unwrap_or(Path::new(default));
     [
-        (Manager::Incus, moved("INCUS_DIR", "/var/lib/incus")),
-        (Manager::Lxd, moved("LXD_DIR", "/var/lib/lxd")),
+        (Manager::Incus, folder("INCUS_DIR", "/var/lib/incus").into()),
+        (Manager::Lxd, folder("LXD_DIR", "/var/lib/lxd").into()),
         (Manager::LxdSnap, "/var/snap/lxd/common/lxd".into()),
     ]
 }
 
 impl Manager {
-    /// By where a file lies or, for a copy, by which of them the host has.
-    pub(in crate::machine::lxc) fn of(system: &System, path: &Path) -> Self {
+    /// Detects the manager from the file's location or, for a copy, from what the host has.
+    pub(in crate::machine::lxc) fn detect(system: &System, path: &Path) -> Self {
         let folders = state_folders(system);
-        let holds_it = folders.iter().find(|(_, folder)| path.starts_with(folder));
+        let containing = folders.iter().find(|(_, folder)| path.starts_with(folder));
         let installed = || folders.iter().find(|(_, folder)| system.source.is_dir(folder));
-        match holds_it.or_else(installed) {
+        match containing.or_else(installed) {
             _ if path.starts_with(SNAP_ROOT) => Self::LxdSnap,
             found => found.map_or(Self::Incus, |(manager, _)| *manager),
         }
     }
 }
 
-impl Home {
-    /// `PROJECT_NAME` outside the default project.
-    pub fn name(&self) -> String {
-        paths::file_name(&self.folder).into()
-    }
-
+impl InstanceFolder {
     pub fn backup_file(&self, source: &Source) -> PathBuf {
-        let direct = self.folder.join("backup.yaml");
-        let volume = source.read_link(&self.folder).filter(|_| self.manager == Manager::LxdSnap);
-        let in_snap = volume.map(|it| paths::under(SNAP_ROOT.as_ref(), &it).join("backup.yaml"));
+        let direct = self.path.join("backup.yaml");
+        let volume = source.read_link(&self.path).filter(|_| self.manager == Manager::LxdSnap);
+        let in_snap = volume.map(|to| paths::under(SNAP_ROOT.as_ref(), &to).join("backup.yaml"));
         in_snap.filter(|path| !source.exists(&direct) && source.exists(path)).unwrap_or(direct)
     }
 
-    /// The words of the command that prints its settings.
-    pub fn show(&self) -> Vec<String> {
-        let name = self.name();
-        let which = match name.rsplit_once('_') {
+    /// Returns the arguments of the command that prints the instance's settings.
+    pub fn show_command(&self) -> Vec<String> {
+        // Outside the default project, the folder is named `PROJECT_NAME`.
+        let name = paths::file_name(&self.path);
+        let args = match name.rsplit_once('_') {
             Some((project, name)) => vec![name, "--project", project],
             None => vec![&*name],
         };
         let show = [self.manager.client(), "config", "show", "--expanded"];
-        show.into_iter().chain(which).map(String::from).collect()
+        show.into_iter().chain(args).map(String::from).collect()
     }
 }

@@ -1,71 +1,72 @@
-//! One container's settings and devices, with its profiles' where those are known.
+//! Represents an Incus or LXD container's settings and devices, including any from its profiles.
 
 use std::collections::BTreeMap;
 
-use super::selection::Selection;
-use crate::machine::host::Numbers;
+use super::selection::GpuSelection;
+use crate::machine::host::DeviceNumbers;
+use crate::machine::lxc::syntax::is_true;
 
 #[derive(Debug)]
 pub struct Instance {
     pub manager: Manager,
-    /// `config show` prints neither the name nor the project.
+    /// `None` for the output of `config show`, which has neither the name nor the project.
     pub name: Option<String>,
     pub project: Option<String>,
     pub profiles: Vec<String>,
-    pub expansion: Expansion,
-    pub settings: BTreeMap<String, Setting>,
-    pub devices: Vec<Device>,
+    pub expansion: ProfileExpansion,
+    pub settings: BTreeMap<String, InstanceSetting>,
+    pub devices: Vec<InstanceDevice>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Manager {
     Incus,
     Lxd,
-    /// It brings its own LXC and its own copy of NVIDIA's tools.
+    /// The LXD snap, which bundles its own LXC and its own copy of NVIDIA's tools.
     LxdSnap,
 }
 
-/// Whether what the profiles add is in the file.
+/// Whether the file includes the settings and devices that the profiles add.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Expansion {
+pub enum ProfileExpansion {
+    /// The file has the expanded keys, or the instance has no profiles.
     Complete,
-    /// `config show` prints the same keys with `--expanded` as without, and nothing is amiss.
+    /// Nothing suggests otherwise. `config show` prints the same keys with or without `--expanded`.
     Presumed,
-    Lacking {
-        sign: &'static str,
-    },
+    /// The file is not expanded, and `sign` describes the evidence.
+    Incomplete { sign: &'static str },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
-    Own,
+pub enum SettingOrigin {
+    Instance,
     Profile,
     Unknown,
 }
 
 #[derive(Debug)]
-pub struct Setting {
+pub struct InstanceSetting {
     pub value: String,
     pub line: usize,
-    pub origin: Origin,
+    pub origin: SettingOrigin,
 }
 
 #[derive(Debug)]
-pub struct Device {
+pub struct InstanceDevice {
     pub name: String,
     pub line: usize,
-    pub origin: Origin,
+    pub origin: SettingOrigin,
     pub options: BTreeMap<String, String>,
-    /// For a `gpu` device.
-    pub selection: Option<Selection>,
+    /// The selected cards, if this is a `gpu` device.
+    pub selection: Option<GpuSelection>,
 }
 
 impl Instance {
-    pub fn setting(&self, key: &str) -> Option<&Setting> {
+    pub fn setting(&self, key: &str) -> Option<&InstanceSetting> {
         self.settings.get(key).filter(|setting| !setting.value.is_empty())
     }
 
-    pub fn is_on(&self, key: &str) -> bool {
+    pub fn is_enabled(&self, key: &str) -> bool {
         self.setting(key).is_some_and(|setting| is_true(&setting.value))
     }
 }
@@ -80,7 +81,7 @@ impl Manager {
     }
 }
 
-impl Device {
+impl InstanceDevice {
     pub fn option(&self, key: &str) -> Option<&str> {
         self.options.get(key).map(String::as_str).filter(|value| !value.is_empty())
     }
@@ -93,13 +94,9 @@ impl Device {
         self.option("required").is_none_or(is_true) && !self.option("optional").is_some_and(is_true)
     }
 
-    /// Those with which its node is made, whatever the host's node has.
-    pub fn numbers(&self) -> Option<Numbers> {
+    /// Returns the explicit numbers to create the node with, regardless of the host's node.
+    pub fn numbers(&self) -> Option<DeviceNumbers> {
         let number = |key| self.option(key)?.parse().ok();
-        Some(Numbers { major: number("major")?, minor: number("minor")? })
+        Some(DeviceNumbers { major: number("major")?, minor: number("minor")? })
     }
-}
-
-fn is_true(value: &str) -> bool {
-    ["true", "1", "yes", "on"].contains(&value.to_lowercase().as_str())
 }

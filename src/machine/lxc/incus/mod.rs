@@ -1,12 +1,12 @@
-//! Incus and LXD. They keep an instance's settings in a database, and make LXC's from them at each
-//! start, so their YAML is read and never written.
+//! Reads Incus and LXD instances. Both keep the settings in a database and generate LXC's
+//! configuration at each start, so stackcheck reads their YAML but never writes it.
 
 mod folders;
 mod instance;
 mod selection;
 mod yaml;
 
-pub(super) use self::folders::{Home, all, named};
-pub use self::instance::{Device, Expansion, Instance, Manager, Origin};
-pub use self::selection::Selection;
-pub use self::yaml::{MEBIBYTES, is_yaml, parse};
+pub(super) use self::folders::{InstanceFolder, find_instances, list_containers};
+pub use self::instance::{Instance, InstanceDevice, Manager, ProfileExpansion, SettingOrigin};
+pub use self::selection::GpuSelection;
+pub use self::yaml::{MAX_YAML_MIB, is_yaml, parse};

@@ -1,8 +1,8 @@
-//! The model against the real `dlopen`. Each case compiles small libraries, has a real program open
-//! them, and requires the same outcomes and the same files, in the same order, from the model.
+//! Compares the loader model with the real `dlopen`. Each case compiles small libraries and opens
+//! them from a real program. The model must give the same outcomes and load order.
 
 mod generated;
-mod picked;
+mod rules;
 
 use std::fs;
 use std::io::Write;
@@ -11,11 +11,12 @@ use std::process::{Command, Stdio};
 
 use itertools::Itertools;
 
-use super::{Loader, Process, Scope};
+use super::{Loader, SimulatedProcess, SymbolScope};
 use crate::python::inspect::Inspector;
 use crate::source::{Source, System, paths};
 
-/// Arguments are `l:NAME`, `g:NAME`, or `v:NAME` to have the library opened last call `dlopen`.
+/// A C program that calls `dlopen` for each argument: `l:NAME` with `RTLD_LOCAL`, `g:NAME` with
+/// `RTLD_GLOBAL`, and `v:NAME` from within the library that was opened last.
 const OPENER: &str = r#"
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -33,10 +34,8 @@ int main(int count, char **steps) {
     }
     return dl_iterate_phdr(show, 0);
 }"#;
-const RPATH: &str = "-Wl,--disable-new-dtags,-rpath,";
-const RUNPATH: &str = "-Wl,--enable-new-dtags,-rpath,";
 
-/// In paths and flags, `@` stands for the case's folder.
+/// A test's temporary folder and variables. In paths and flags, `@` stands for the folder.
 struct Case {
     folder: tempfile::TempDir,
     variables: Vec<(&'static str, String)>,
@@ -57,9 +56,9 @@ impl Case {
         text.replace('@', self.folder.path().to_str().unwrap())
     }
 
-    fn vacant(&self, name: &str) -> PathBuf {
+    fn prepare_path(&self, name: &str) -> PathBuf {
         let path = self.folder.path().join(name);
-        fs::create_dir_all(paths::folder_of(&path)).unwrap();
+        fs::create_dir_all(paths::parent(&path)).unwrap();
         let _ = fs::remove_file(&path);
         path
     }
@@ -67,7 +66,10 @@ impl Case {
     fn compile(&self, name: &str, source: &str, flags: &[&str]) -> &Self {
         let mut command = Command::new("cc");
         command.args(["-w", "-xc", "-", "-xnone", "-Wl,--no-as-needed,--allow-shlib-undefined"]);
-        command.args(flags.iter().map(|flag| self.expand(flag))).arg("-o").arg(self.vacant(name));
+        command
+            .args(flags.iter().map(|flag| self.expand(flag)))
+            .arg("-o")
+            .arg(self.prepare_path(name));
         let mut child = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         child.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
         let output = child.wait_with_output().unwrap();
@@ -81,12 +83,12 @@ impl Case {
     }
 
     fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> &Self {
-        fs::write(self.vacant(name), contents).unwrap();
+        fs::write(self.prepare_path(name), contents).unwrap();
         self
     }
 
     fn link(&self, name: &str, target: &str) -> &Self {
-        std::os::unix::fs::symlink(self.expand(target), self.vacant(name)).unwrap();
+        std::os::unix::fs::symlink(self.expand(target), self.prepare_path(name)).unwrap();
         self
     }
 
@@ -96,28 +98,19 @@ impl Case {
         self
     }
 
-    /// Gives the outcomes and the case's own files that ended up loaded, once both sides agree.
+    /// Asserts that the model and glibc agree, and returns the outcomes and the case's loaded
+    /// files.
     #[track_caller]
     fn run(&self, steps: &[&str]) -> String {
         let steps = steps.iter().map(|step| self.expand(step)).collect_vec();
         let root = self.folder.path();
         let mut opener = Command::new(root.join("opener"));
-        let output = opener
-            .args(&steps)
-            .current_dir(root)
-            .env_clear()
-            .envs(self.variables.clone())
-            .output()
-            .unwrap();
-        let real = String::from_utf8(output.stdout).unwrap();
+        opener.args(&steps).current_dir(root).env_clear().envs(self.variables.clone());
+        let real = String::from_utf8(opener.output().unwrap().stdout).unwrap();
         let (outcomes, files) = (real.lines().take(steps.len()), real.lines().skip(steps.len()));
         let real = self.summarise(outcomes.collect(), files.map(|file| root.join(file)));
-        assert_eq!(
-            self.model(&steps),
-            real,
-            "the model, then glibc, on {steps:?} with {:?}",
-            self.variables
-        );
+        let model = self.model(&steps);
+        assert_eq!(model, real, "the model, then glibc, on {steps:?} with {:?}", self.variables);
         real
     }
 
@@ -131,13 +124,14 @@ impl Case {
         let program = root.join("opener");
         let inspector = Inspector::new(system);
         let loader = Loader::new(&inspector, Some(&program));
-        let (mut process, _) = Process::start(&loader, Some(&program));
+        let (mut process, _) = SimulatedProcess::start(&loader, Some(&program));
         let (mut outcomes, mut last) = (Vec::new(), None);
         for step in steps {
             let mut trial = process.clone();
-            let scope = if step.starts_with('g') { Scope::Global } else { Scope::Local };
+            let scope =
+                if step.starts_with('g') { SymbolScope::Global } else { SymbolScope::Local };
             let load =
-                trial.open(&step[2..], last.as_deref().filter(|_| step.starts_with('v')), scope);
+                trial.dlopen(&step[2..], last.as_deref().filter(|_| step.starts_with('v')), scope);
             outcomes.push(if load.errors.is_empty() { "ok" } else { "failed" });
             if load.errors.is_empty() {
                 (process, last) = (trial, load.group.into_iter().next());
@@ -147,18 +141,20 @@ impl Case {
     }
 
     fn summarise(&self, outcomes: Vec<&str>, files: impl Iterator<Item = PathBuf>) -> String {
-        let files = files
-            .filter(|file| file.is_file() && !file.ends_with("opener"))
-            .map(|file| paths::tidy(&file));
-        let (own, system): (Vec<_>, Vec<_>) =
-            files.partition(|file| file.starts_with(self.folder.path()));
+        let root = self.folder.path();
+        let files = files.filter(|file| file.is_file() && !file.ends_with("opener"));
+        let (local, system): (Vec<_>, Vec<_>) =
+            files.map(|file| paths::normalise(&file)).partition(|file| file.starts_with(root));
         assert!(system.iter().any(|file| file.ends_with("libc.so.6")), "{system:?}");
-        let own =
-            own.iter().map(|file| paths::text(file.strip_prefix(self.folder.path()).unwrap()));
-        outcomes.into_iter().map(str::to_owned).chain(own).join(" ")
+        let local = local.iter().map(|file| paths::text(file.strip_prefix(root).unwrap()));
+        outcomes.into_iter().map(str::to_owned).chain(local).join(" ")
     }
 }
 
-fn with(flag: &str, path: &str) -> String {
-    format!("{flag}{path}")
+fn rpath(path: &str) -> String {
+    format!("-Wl,--disable-new-dtags,-rpath,{path}")
+}
+
+fn runpath(path: &str) -> String {
+    format!("-Wl,--enable-new-dtags,-rpath,{path}")
 }

@@ -1,0 +1,79 @@
+//! The options that several commands share, and their conversions.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::builder::TypedValueParser;
+
+use crate::error::{Error, Result};
+use crate::python::torch::releases::Releases;
+use crate::stack::survey::{SurveyOptions, entry_points};
+use crate::stack::world::World;
+
+/// How long a download may stall, unless `--timeout` is passed.
+pub const DEFAULT_STALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct MatrixArgs {
+    /// An extra index of torch builds, made by `stackcheck index`
+    #[arg(long, value_name = "FILE")]
+    matrix: Vec<PathBuf>,
+}
+
+impl MatrixArgs {
+    pub fn releases(&self) -> Result<Releases> {
+        Releases::with_user_indexes(&self.matrix)
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct SurveyArgs {
+    #[command(flatten)]
+    matrix: MatrixArgs,
+    /// A module that you will import. A fault that no entry point reaches is a warning at most
+    /// [default: the project's dependencies, else the packages that nothing requires]
+    #[arg(long, value_name = "MODULE", value_delimiter = ',', value_parser = parse_module_name)]
+    entry: Vec<String>,
+}
+
+#[derive(Debug, Default, clap::Args)]
+#[group(skip)]
+pub struct HashArgs {
+    /// Hash every native file, to find damage that leaves a file's size unchanged
+    #[arg(long)]
+    verify_hashes: bool,
+}
+
+impl SurveyArgs {
+    pub fn to_options(&self, hashes: &HashArgs) -> Result<SurveyOptions> {
+        Ok(SurveyOptions {
+            releases: self.matrix.releases()?.into(),
+            entry_modules: self.entry.clone(),
+            verify_hashes: hashes.verify_hashes,
+            checked_wheel: None,
+        })
+    }
+
+    /// Fails if no world has an `--entry` module, so that a misspelt name is not silently ignored.
+    pub fn validate_entries(&self, worlds: &[World], subject: &Path) -> Result<()> {
+        let views: Vec<_> = worlds.iter().map(World::view).collect::<Result<_>>()?;
+        let exists = |module| views.iter().any(|view| entry_points::has_module(view, module));
+        let Some(module) = self.entry.iter().find(|module| !exists(module)) else { return Ok(()) };
+        Err(Error::invalid(subject, format!("it has no module {module}, which --entry names")))
+    }
+}
+
+/// Returns a parser for a `--timeout`, which is a positive number of seconds.
+pub fn seconds() -> impl TypedValueParser<Value = Duration> {
+    clap::value_parser!(u32).range(1..).map(|seconds| Duration::from_secs(seconds.into()))
+}
+
+pub fn parse_module_name(text: &str) -> Result<String, String> {
+    let is_name = |it: &str| !it.is_empty() && it.chars().all(|c| c.is_alphanumeric() || c == '_');
+    match text.trim().split('.').all(is_name) {
+        true => Ok(text.trim().to_owned()),
+        false => Err("not a module's name; give the environment's path before --import".into()),
+    }
+}

@@ -1,0 +1,16 @@
+//! The kinds of thing that `explain` recognises.
+
+use serde::Serialize;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    FindingCode,
+    CudaCode,
+    NvmlCode,
+    Symbol,
+    Library,
+    Xid,
+    KernelMessage,
+    KnownError,
+}

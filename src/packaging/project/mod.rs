@@ -1,0 +1,11 @@
+//! Finds, reads and edits the files that declare packages: locks, projects and requirements files.
+
+pub mod discovery;
+pub mod editing;
+pub mod lock_file;
+pub mod pins;
+pub mod project_file;
+pub mod pylock;
+pub mod selection;
+pub mod uv_lock;
+pub mod workspace;

@@ -1,0 +1,7 @@
+//! Resolves requirements with uv, without running any package's code or changing the user's files.
+
+pub mod install_request;
+pub mod mirror;
+pub mod resolve;
+pub mod stub_python;
+pub mod stub_wheels;

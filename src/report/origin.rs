@@ -1,0 +1,72 @@
+//! Adjusts a finding's location, fixes and details for where the checked stack came from.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::checks::{Finding, Step, Word};
+use crate::packaging::LockFile;
+use crate::python::inspect;
+use crate::source::paths;
+use crate::stack::survey::Survey;
+
+/// Where the files of a checked stack are.
+#[derive(Debug, Clone, Copy)]
+pub enum StackOrigin<'a> {
+    Installed,
+    /// The files are in the wheels that this lock would install.
+    Lock(&'a LockFile),
+    /// Some of the files are in a wheel that is being checked before its release.
+    Wheel,
+    /// The files are in an image, which may also have other environments or programs.
+    Image {
+        has_other_stacks: bool,
+    },
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum ImagePart<'a> {
+    Environment(&'a str),
+    Program(&'a str),
+}
+
+impl StackOrigin<'_> {
+    pub(super) fn apply(self, mut finding: Finding, survey: &Survey) -> Finding {
+        match self {
+            Self::Installed => finding,
+            Self::Lock(file) => {
+                let mut packages = finding.package.iter().chain(&finding.packages);
+                let (pins, markers) = (&file.pins, &survey.markers);
+                match packages.find_map(|it| pins.deciding_pin(&survey.package_id(it), markers)) {
+                    Some(pin) => finding.at(pin.location.path.as_ref(), pin.location.line),
+                    None => finding.at(&file.path, None),
+                }
+            }
+            // The wheel's files are not on disk, so no location or command may refer to them.
+            Self::Wheel => {
+                let is_in_wheel = |arg: &Word| {
+                    let owner = survey.environment.owner_at(Path::new(arg));
+                    owner.is_some_and(|owner| owner.origin == inspect::Origin::Wheel)
+                };
+                for fix in &mut finding.fixes {
+                    fix.steps.retain(|step| match step {
+                        Step::Run { command, .. } => !command.iter().any(is_in_wheel),
+                        _ => true,
+                    });
+                }
+                finding.location = None;
+                finding
+            }
+            Self::Image { has_other_stacks } => {
+                let installation = &survey.environment.installation;
+                let path = &paths::text(installation.program().unwrap_or(&installation.prefix));
+                let (label, part) = match installation.is_program {
+                    true => ("program", ImagePart::Program(path)),
+                    false => ("env", ImagePart::Environment(path)),
+                };
+                finding.details(label, has_other_stacks.then(|| path.clone())).evidence(part)
+            }
+        }
+    }
+}
