@@ -12,6 +12,7 @@ use crate::native::loader::LoaderConfig;
 use crate::native::loader::cache::LdCache;
 use crate::packaging::summaries::bundle::Bundle;
 use crate::packaging::{self, Pins};
+use crate::python::import;
 use crate::python::inspect::{Inspector, Package, Preview, PythonModule};
 use crate::python::native;
 use crate::python::requirements::Markers;
@@ -45,7 +46,36 @@ pub const TARGETS: &[(&str, Parser)] = &[
     ("image_archive", image_archive),
     ("image_settings", image_settings),
     ("requirements", requirements),
+    ("python_import", python_import),
 ];
+
+/// Runs the bytes as a script and as every module that it imports.
+fn python_import(bytes: &[u8]) {
+    struct OneFile<'a>(&'a [u8]);
+    impl import::Runtime for OneFile<'_> {
+        fn list(&self, _: &Path) -> Option<Vec<(String, import::FileKind)>> {
+            let files =
+                ["__init__.py", "b.py", "c.so"].map(|it| (it.into(), import::FileKind::File));
+            Some(files.into_iter().chain([("a".into(), import::FileKind::Folder)]).collect())
+        }
+        fn code(&self, _: &Path) -> Option<import::ModuleCode> {
+            import::ModuleCode::parse(self.0).ok()
+        }
+        fn version(&self, name: &str) -> Option<String> {
+            (name == "a").then(|| "1.2".into())
+        }
+        fn fails_to_load(&self, _: &Path) -> bool {
+            true
+        }
+    }
+    let interpreter = import::Interpreter {
+        minor_version: 11,
+        import_path: vec!["/site".into()],
+        ..<_>::default()
+    };
+    let _ =
+        import::evaluate(&interpreter, &OneFile(bytes), &[import::Entry::Script("/a.py".into())]);
+}
 
 fn image_archive(bytes: &[u8]) {
     source::image::from_archive(bytes).into_iter().for_each(read_libraries);
@@ -236,6 +266,7 @@ mod tests {
             saved_image(),
             "export A=\"${PATH:-b}:$C\" # d\nif test -z 'e'; then\n  F=g\nfi\nhost:5/a/b:c\n".into(),
             "-r a.txt\nb[c] (>=1) ; os_name == 'posix' \\\n  --hash=sha256:00 # d\ne @ https://f/g.whl\n".into(),
+            "import a.b as m, sys, re\nfrom b import *\nclass A(m.B):\n  def f(s, *a, k=1): return [x[1:-1] for x in 'a.b'.split('.') if x]\ntry:\n  sys.path += [f'{A().f()}%s' % 1]\nexcept (E, OSError) as e:\n  raise\nwhile re.match('(a)', __name__): del m.x\n".into(),
         ]
     }
 

@@ -10,6 +10,7 @@ use itertools::Itertools;
 
 use super::{Cause, Code, Confidence, Severity, SeverityRule};
 use crate::cuda::Capability;
+use crate::python::import::Entry;
 use crate::python::inspect::PackageId;
 use crate::stack::survey::{FileNeed, LoadFailure, SharedObject};
 use crate::version::Version;
@@ -23,6 +24,8 @@ pub struct Fault<T> {
     pub other_packages: BTreeSet<String>,
     /// The package that fails when it is run, if that is not `package`.
     pub failing_package: Option<String>,
+    /// The entry point that the fault is predicted to end.
+    pub failing_entry: Option<Entry>,
     /// The file whose load fails, by its path under `site-packages`.
     pub loaded_file: Option<String>,
     /// How much that file is needed. It decides the severity unless `rule` does.
@@ -73,6 +76,7 @@ impl<T> Fault<T> {
             package: None,
             other_packages: BTreeSet::new(),
             failing_package: None,
+            failing_entry: None,
             loaded_file: None,
             need: None,
             rule: None,
@@ -185,6 +189,7 @@ impl<T> Fault<T> {
             package: self.package.clone(),
             other_packages: self.other_packages.clone(),
             failing_package: self.failing_package.clone(),
+            failing_entry: self.failing_entry.clone(),
             loaded_file: self.loaded_file.clone(),
             need: self.need.clone(),
             rule: self.rule,

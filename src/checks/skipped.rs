@@ -26,6 +26,7 @@ impl Setting {
     pub const GPU: Self = Self { flag: "--gpu", in_policy: "the target's `gpu`" };
     pub const DRIVER: Self = Self { flag: "--driver", in_policy: "the target's `driver`" };
     pub const SNAPSHOT: Self = Self { flag: "--target", in_policy: "the target's `snapshot`" };
+    pub const ENTRY: Self = Self { flag: "--entry", in_policy: "`entries`" };
     pub const IMPORT: Self = Self { flag: "--import", in_policy: "`stackcheck env --import`" };
     pub const ENVIRONMENT: Self = Self { flag: "--env", in_policy: "the image's `environments`" };
 }
@@ -69,6 +70,7 @@ pub enum Check {
     TorchReleases,
     TorchPreloads,
     RuntimeLibraries,
+    PythonCode,
     Import,
     StaticTls,
     StructLayouts,

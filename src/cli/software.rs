@@ -1,7 +1,7 @@
 //! The subcommands that check environments and binaries.
 
 use super::output::{self, WithOutput};
-use crate::cli::commands::{abi, env, explain, fix, index, lib, process, program};
+use crate::cli::commands::{abi, debug_module, env, explain, fix, index, lib, process, program};
 use crate::error::Result;
 
 const ENV_EXAMPLES: &str = "\
@@ -79,6 +79,9 @@ pub enum Command {
     /// Add a nightly or a private build of torch to an index, for --matrix
     #[command(after_help = INDEX_EXAMPLES)]
     Index(index::Options),
+    /// Print what the model of an import keeps of a Python file
+    #[command(hide = true)]
+    DebugModule(debug_module::Options),
 }
 
 impl Command {
@@ -91,6 +94,7 @@ impl Command {
             Self::Abi(command) => command.run(abi::run),
             Self::Lib(command) => command.run(lib::run),
             Self::Explain(command) => command.run(explain::run),
+            Self::DebugModule(options) => output::print(&debug_module::run(&options)?),
             Self::Index(options) => output::print(&index::run(&options)?),
         }
     }

@@ -3,6 +3,7 @@
 pub mod conda;
 pub mod cuda_wheels;
 mod environment;
+pub mod import;
 pub mod inspect;
 pub mod inventory;
 mod locate;

@@ -36,7 +36,7 @@ pub struct Report {
     pub(super) findings: Vec<Finding>,
     pub(super) skipped: Vec<Skipped>,
     /// The user-specified entry modules that exist in the subject.
-    pub entry_modules: BTreeSet<String>,
+    pub entries: BTreeSet<String>,
     pub plan: Option<Plan>,
     /// The lowest severity that fails the run.
     pub fail_on: Severity,
@@ -85,7 +85,7 @@ impl Report {
             facts: BTreeMap::new(),
             findings: Vec::new(),
             skipped: Vec::new(),
-            entry_modules: BTreeSet::new(),
+            entries: BTreeSet::new(),
             plan: None,
             fail_on: Severity::Error,
             shows_verdict: true,
@@ -132,7 +132,7 @@ impl Report {
         }
         other.skipped.into_iter().for_each(|skipped| self.add_skipped(skipped));
         self.blocked_by.extend(other.blocked_by);
-        self.entry_modules.extend(other.entry_modules);
+        self.entries.extend(other.entries);
         self.sections.extend(other.sections);
         self.metrics.extend(other.metrics);
         self.merge_findings(other.findings);

@@ -299,3 +299,16 @@ fn an_environment_that_cannot_be_read_does_not_pass() {
         fs::set_permissions(root.path(path), Permissions::from_mode(0o755)).unwrap();
     }
 }
+
+#[test]
+fn python_code_that_fails() {
+    let root = Root::new();
+    root.with_code("hub", "__version__ = '1.0'").install();
+    root.with_code("renamed", "from .core import *")
+        .text("renamed/core.py", "from hub import cached\n")
+        .install();
+    root.with_code("undeclared", "import absent").install();
+    let guard = "import hub\nif hub.__version__ < '2':\n    raise ImportError('needs hub 2')";
+    root.with_code("strict", guard).requires("hub>=2").install();
+    root.env("--entry renamed,undeclared,strict").pin("python_code");
+}

@@ -57,5 +57,8 @@ fn every_finding_code_is_in_a_snapshot() {
     // The indent tells a finding's own code from one in its evidence.
     let is_pinned = |code: &String| snapshots.contains(&format!("\n      \"code\": \"{code}\",\n"));
     let unpinned: Vec<_> = pages.map(|(code, _)| code).filter(|code| !is_pinned(code)).collect();
-    assert!(unpinned.is_empty(), "no snapshot has these codes (run again if one was just written): {unpinned:?}");
+    assert!(
+        unpinned.is_empty(),
+        "no snapshot has these codes (run again if one was just written): {unpinned:?}"
+    );
 }

@@ -261,7 +261,6 @@ fn what_every_run_leaves_out_takes_one_line() {
     let text = env.command(&[]).run().stdout;
     let section: Vec<_> =
         text.lines().skip_while(|line| !line.starts_with("Not checked")).take(3).collect();
-    let standing =
-        "Not checked: host, struct-layouts, static-tls, gpu-code, import (--verbose says why)";
+    let standing = "Not checked: host, python-code, struct-layouts, static-tls, gpu-code, import (--verbose says why)";
     assert_eq!(section, [standing, "  requirements: could not parse `what is this?` of p", ""]);
 }

@@ -17,6 +17,7 @@ mod nvidia;
 mod packages;
 mod process;
 mod program;
+mod python_code;
 mod relevance;
 mod stacks;
 #[path = "../support/mod.rs"]

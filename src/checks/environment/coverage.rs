@@ -2,7 +2,9 @@
 
 use super::torch_mismatch;
 use crate::checks::{Check, Findings, Setting, Skipped};
+use crate::python::import::{Frame, Outcome};
 use crate::stack::survey::Survey;
+use crate::stack::survey::entry_imports::EntryImports;
 use crate::stack::survey::interpreter::InterpreterError;
 use crate::text::list_first;
 
@@ -42,6 +44,7 @@ pub fn check(survey: &Survey) -> Findings {
     gaps.add(listing(Check::Requirements, "could not parse", unparsed));
     let reason = "it is not known which libraries this release opens by name:";
     gaps.add(listing(Check::RuntimeLibraries, reason, &survey.packages_with_unknown_dlopens));
+    gaps.add(python_code(survey));
     gaps.add(struct_layouts());
     let (check, reason) = match survey.environment.installation.is_program {
         true => (
@@ -87,6 +90,40 @@ pub fn unread_files<'a>(files: impl Iterator<Item = (String, &'a String)>) -> Op
 pub fn struct_layouts() -> Skipped {
     Skipped::new(Check::StructLayouts, "symbols that bind do not prove that data layouts agree")
         .routine()
+}
+
+/// Lists what the evaluation of the entry points had to leave out.
+fn python_code(survey: &Survey) -> Vec<Skipped> {
+    let EntryImports { evaluation, summarised, lacks_python_version, .. } = &survey.imports;
+    if evaluation.outcomes.is_empty() && !lacks_python_version {
+        let skipped = Skipped::new(Check::PythonCode, "no entry point is named; name one with");
+        let is_python = !survey.environment.installation.is_program;
+        return Vec::from_iter(is_python.then(|| skipped.naming(Setting::ENTRY).routine()));
+    }
+    let place =
+        |at: &Frame| format!("{}, line {}", survey.environment.display_path(&at.file), at.line);
+    let unexplained = evaluation.outcomes.iter().filter_map(|(entry, outcome)| match outcome {
+        Outcome::Unexplained { exception, at } => Some(format!(
+            "`{entry}` may raise {exception} at {}, and was not followed past that",
+            place(at)
+        )),
+        Outcome::Unproven { at, unfollowed } => {
+            let (at, unfollowed) = (place(at), place(unfollowed));
+            Some(format!(
+                "`{entry}` fails at {at}, unless what it does at {unfollowed} prevents that"
+            ))
+        }
+        Outcome::NoFailure | Outcome::Fails(_) => None,
+    });
+    let reasons = [
+        (*lacks_python_version, "the version of Python is not known"),
+        (evaluation.reached_step_limit, "the entry points run too much code to follow every call"),
+    ];
+    let reasons =
+        reasons.into_iter().filter(|(applies, _)| *applies).map(|(_, reason)| reason.to_owned());
+    let reason = "Python code is checked only once it is installed:";
+    let skipped = unexplained.chain(reasons).map(|reason| Skipped::new(Check::PythonCode, reason));
+    skipped.chain(listing(Check::PythonCode, reason, summarised)).collect()
 }
 
 fn driver(survey: &Survey) -> Option<Skipped> {

@@ -1,6 +1,7 @@
 //! The checks of a Python environment or a program. They also run on locks, wheels and images.
 
 mod file_owners;
+mod import_failure;
 mod load_error;
 mod nvidia_library;
 pub mod package_fixes;
@@ -32,6 +33,9 @@ checks! {
         missing_symbol_version,
         missing_symbol,
         import_order,
+        missing_module,
+        missing_name,
+        version_refused,
         requirement_unmet,
         companion_mismatch,
         duplicate_package,

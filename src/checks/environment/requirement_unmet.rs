@@ -1,4 +1,5 @@
-//! `requirement-unmet`: a requirement between packages with native code that is not met.
+//! `requirement-unmet`: an unmet requirement between packages with native code, or between packages
+//! that an entry point imports.
 
 use itertools::Itertools;
 use serde::Serialize;
@@ -40,32 +41,43 @@ struct RequirementEvidence<'a> {
 }
 
 pub fn check(survey: &Survey) -> Vec<Finding> {
-    let faults = survey.declared_requirements().filter_map(|(by, requirement)| {
-        let (name, installed) =
-            (&requirement.name, survey.environment.packages.get(&requirement.name));
-        let is_unmet = match installed {
-            Some(package) => {
-                !package.native_files.is_empty() && !requirement.allows(&package.version)
-            }
-            None => {
-                name.starts_with("nvidia-")
-                    && !requirement.versions.is_empty()
-                    && !survey.is_partial()
-            }
-        };
-        is_unmet.then(|| {
-            let unmet = UnmetRequirement {
-                requirement: requirement.clone(),
-                installed: installed.map(|it| it.id()),
+    let (packages, reached) = (&survey.environment.packages, &survey.imports.reached);
+    let pure = reached.iter().filter(|name| !survey.requirements.contains_key(*name));
+    let pure = pure.filter_map(|name| packages.get(name));
+    let pure = pure
+        .map(|package| (&*package.name, survey.markers.requirements(package, packages)))
+        .collect_vec();
+    let between_reached = pure.iter().flat_map(|(by, list)| std::iter::repeat(*by).zip(list));
+    let between_reached = between_reached.filter(|(_, it)| reached.contains(&it.name));
+    let faults =
+        survey.declared_requirements().chain(between_reached).filter_map(|(by, requirement)| {
+            let (name, installed) =
+                (&requirement.name, survey.environment.packages.get(&requirement.name));
+            let is_unmet = match installed {
+                Some(package) => {
+                    let are_reached = reached.contains(by) && reached.contains(name);
+                    (are_reached || !package.native_files.is_empty())
+                        && !requirement.allows(&package.version)
+                }
+                None => {
+                    name.starts_with("nvidia-")
+                        && !requirement.versions.is_empty()
+                        && !survey.is_partial()
+                }
             };
-            Fault::new(Code::RequirementUnmet, unmet)
-                .in_package(survey.package_id(by))
-                .involving([name])
-                .rule(if installed.is_some() { DECLARED_ONLY } else { WHEEL_NOT_INSTALLED })
-                .follows_from([Cause::Package(name.clone())])
-                .remedies((name == "torch").then_some(Remedy::MatchTorch))
-        })
-    });
+            is_unmet.then(|| {
+                let unmet = UnmetRequirement {
+                    requirement: requirement.clone(),
+                    installed: installed.map(|it| it.id()),
+                };
+                Fault::new(Code::RequirementUnmet, unmet)
+                    .in_package(survey.package_id(by))
+                    .involving([name])
+                    .rule(if installed.is_some() { DECLARED_ONLY } else { WHEEL_NOT_INSTALLED })
+                    .follows_from([Cause::Package(name.clone())])
+                    .remedies((name == "torch").then_some(Remedy::MatchTorch))
+            })
+        });
     // A torch that uses the system's toolkit lacks all of NVIDIA's wheels, which is one finding.
     describe_groups(group_by(faults, |fault| fault.installed.clone()), survey, describe)
 }

@@ -49,6 +49,9 @@ impl ImportRun {
 
     /// Returns whether the interpreter did what `fault` predicts that it cannot.
     pub(super) fn disproves(&self, fault: &AnyFault) -> bool {
+        if let Some(entry) = &fault.failing_entry {
+            return entry.module().is_some_and(|module| self.has_imported(module));
+        }
         let Some((file, need)) = fault.loaded_file.as_ref().zip(fault.need.as_ref()) else {
             let mut causes = fault.follows_from.iter();
             return causes

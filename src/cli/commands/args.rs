@@ -32,9 +32,10 @@ impl MatrixArgs {
 pub struct SurveyArgs {
     #[command(flatten)]
     matrix: MatrixArgs,
-    /// A module that you will import. A fault that no entry point reaches is a warning at most
+    /// A module that you will import, or a script or a console script that you will run. Its Python
+    /// code is checked, and a fault that no entry point reaches is a warning at most
     /// [default: the project's dependencies, else the packages that nothing requires]
-    #[arg(long, value_name = "MODULE", value_delimiter = ',', value_parser = parse_module_name)]
+    #[arg(long, value_name = "ENTRY", value_delimiter = ',', value_parser = parse_entry)]
     entry: Vec<String>,
 }
 
@@ -50,24 +51,29 @@ impl SurveyArgs {
     pub fn to_options(&self, hashes: &HashArgs) -> Result<SurveyOptions> {
         Ok(SurveyOptions {
             releases: self.matrix.releases()?.into(),
-            entry_modules: self.entry.clone(),
+            entries: self.entry.clone(),
             verify_hashes: hashes.verify_hashes,
             checked_wheel: None,
         })
     }
 
-    /// Fails if no world has an `--entry` module, so that a misspelt name is not silently ignored.
+    /// Fails if no world has an `--entry`, so that a misspelt name is not silently ignored.
     pub fn validate_entries(&self, worlds: &[World], subject: &Path) -> Result<()> {
         let views: Vec<_> = worlds.iter().map(World::view).collect::<Result<_>>()?;
-        let exists = |module| views.iter().any(|view| entry_points::has_module(view, module));
-        let Some(module) = self.entry.iter().find(|module| !exists(module)) else { return Ok(()) };
-        Err(Error::invalid(subject, format!("it has no module {module}, which --entry names")))
+        let exists = |name| views.iter().any(|view| entry_points::resolve(view, name).is_some());
+        let Some(name) = self.entry.iter().find(|name| !exists(name)) else { return Ok(()) };
+        let kind = if name.contains('/') || name.ends_with(".py") { "script" } else { "module" };
+        Err(Error::invalid(subject, format!("it has no {kind} {name}, which --entry names")))
     }
 }
 
 /// Returns a parser for a `--timeout`, which is a positive number of seconds.
 pub fn seconds() -> impl TypedValueParser<Value = Duration> {
     clap::value_parser!(u32).range(1..).map(|seconds| Duration::from_secs(seconds.into()))
+}
+
+fn parse_entry(text: &str) -> Result<String, &'static str> {
+    Some(text.trim().to_owned()).filter(|name| !name.is_empty()).ok_or("it is empty")
 }
 
 pub fn parse_module_name(text: &str) -> Result<String, String> {

@@ -20,7 +20,7 @@ use crate::machine::probes;
 use crate::report::{Report, ReportOptions, Reporter, StackOrigin, overview};
 use crate::source::paths;
 use crate::stack::survey::{Survey, SurveyOptions, entry_points, reach};
-use crate::stack::world::{TargetMachine, World};
+use crate::stack::world::{TargetMachine, View, World};
 use crate::text::repeat_flag;
 
 /// The settings for checking a world.
@@ -59,7 +59,7 @@ impl<'a> Checker<'a> {
             [] => vec!["--no-host".into()],
             args => args.to_vec(),
         });
-        [machine.unwrap_or_default(), repeat_flag("--entry", &self.options.entry_modules)].concat()
+        [machine.unwrap_or_default(), repeat_flag("--entry", &self.options.entries)].concat()
     }
 
     pub fn reporter(&self, shell: &'a Shell) -> Reporter<'a> {
@@ -96,7 +96,7 @@ impl<'a> Checker<'a> {
     ) -> Result<(Report, Survey)> {
         let mut report = Report::new(command, paths::text(&world.installed().installation.prefix));
         let (mut findings, survey) = self.check_python(world, &mut report)?;
-        if report.entry_modules.is_empty() && self.import.is_none_or(<[_]>::is_empty) {
+        if report.entries.is_empty() && self.import.is_none_or(<[_]>::is_empty) {
             findings.add(nothing_checked::environment(&survey, &findings));
         }
         if let Some(pending) = pending {
@@ -114,8 +114,8 @@ impl<'a> Checker<'a> {
     pub fn check_python(&self, world: &World, report: &mut Report) -> Result<(Findings, Survey)> {
         // An image or a policy has one list of entry points for all of its environments.
         let (mut options, view) = (self.options.clone(), world.view()?);
-        options.entry_modules.retain(|module| entry_points::has_module(&view, module));
-        report.entry_modules.extend(options.entry_modules.iter().cloned());
+        options.entries.retain(|name| entry_points::resolve(&view, name).is_some());
+        report.entries.extend(options.entries.iter().cloned());
         let checker = Checker { options: &options, ..*self };
 
         let survey = checker.survey(world)?;
@@ -125,7 +125,7 @@ impl<'a> Checker<'a> {
         let mut predicted = checker.check_packages(world, &survey)?;
         if let Some(modules) = self.import {
             let assumes_driver = findings.skipped.iter().any(|it| it.check == Check::Host);
-            let run = checker.run_import(&survey, modules, assumes_driver)?;
+            let run = checker.run_import(&view, &survey, modules, assumes_driver)?;
             overview::describe_import(&run.outcome.answers, report);
             predicted = import::check(&survey, &run, predicted);
         }
@@ -149,11 +149,20 @@ impl<'a> Checker<'a> {
         for error in findings.found.iter().filter(|finding| finding.severity == Severity::Error) {
             failing.extend(error.faults().iter().filter_map(|it| it.trigger()).map(str::to_owned));
         }
+        for failure in &survey.imports.failures {
+            failing.retain(|package| !failure.packages.contains(package));
+        }
         if failing.is_empty() {
             return Ok(findings);
         }
-        let entries = &self.options.entry_modules;
-        let unreached = reach::unreached(&world.view()?, &survey.markers, entries, failing);
+        let (view, named) = (world.view()?, &self.options.entries);
+        let mut modules = entry_points::modules(&view, named);
+        // A script may use any package that the user has installed.
+        if survey.imports.evaluation.outcomes.iter().any(|(entry, _)| entry.module().is_none()) {
+            modules.clear();
+            failing.retain(|package| !survey.imports.reached.contains(package));
+        }
+        let unreached = reach::unreached(&view, &survey.markers, &modules, failing);
         let is_unreached = |it: &AnyFault| it.trigger().is_some_and(|it| unreached.contains(it));
         Ok(findings.map(|finding| finding.mitigate(survey, Mitigation::Unreached, is_unreached)))
     }
@@ -184,6 +193,7 @@ impl<'a> Checker<'a> {
 
     fn run_import(
         &self,
+        view: &View,
         survey: &Survey,
         named: &[String],
         assumes_driver: bool,
@@ -193,7 +203,8 @@ impl<'a> Checker<'a> {
         let reason = "--import needs an interpreter, and none was found";
         let interpreter =
             interpreter.ok_or_else(|| Error::invalid(&installation.prefix, reason))?;
-        let named = if named.is_empty() { &self.options.entry_modules } else { named };
+        let entries = entry_points::modules(view, &self.options.entries);
+        let named = if named.is_empty() { &entries } else { named };
         let modules = if named.is_empty() { &import::default_modules(survey) } else { named };
         let outcome =
             probes::import::ask(&interpreter.path, modules, self.machine.is_none(), self.timeout);

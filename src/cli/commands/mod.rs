@@ -4,6 +4,7 @@ pub mod abi;
 mod args;
 pub mod cache;
 pub mod checker;
+pub mod debug_module;
 pub mod env;
 pub mod explain;
 pub mod fix;

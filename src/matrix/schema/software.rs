@@ -75,10 +75,20 @@ pub struct Packages {
     pub exact_builds: Vec<ExactBuild>,
     pub compilers: Vec<CompilerRule>,
     pub compile_caches: Vec<CompileCache>,
+    pub native_names: Vec<NativeNames>,
     pub torch_companions: Vec<TorchCompanion>,
     pub torch_layouts: Vec<LayoutChange>,
     /// The CUDA versions that PyTorch's own index offers for each minor version of torch.
     pub torch_builds: BTreeMap<Version, Vec<Version>>,
+}
+
+/// Modules, or names in Python modules, that compiled code creates and no Python source shows.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NativeNames {
+    /// Glob patterns for the dotted names.
+    pub patterns: Vec<String>,
+    pub reason: String,
 }
 
 /// Overrides the general rules that decide whether a file is required.

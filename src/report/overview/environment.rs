@@ -29,6 +29,13 @@ pub fn describe_environment(survey: &Survey, report: &mut Report) {
         };
         report.set_layer(Layer::GpuCode, format!("{} in {total}", list(target.capabilities())));
     }
+    let evaluation = &survey.imports.evaluation;
+    if !evaluation.outcomes.is_empty() {
+        let decided = evaluation.names_read - evaluation.names_undecided;
+        let row = [evaluation.files.len(), evaluation.names_read, decided].map(|it| it.to_string());
+        let headings = ["Modules evaluated", "Names read from modules", "Decided"];
+        report.add_table(Table::new(&headings, [row.into()]).verbose_only());
+    }
     let rows = objects.iter().map(|object| {
         let path = environment.display_path(&object.file.path);
         vec![path, object.package.to_string(), load_state(object).into()]

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::imports::places;
+use crate::python::import::Entry;
 use crate::python::inspect::{Inspector, Package};
 use crate::python::requirements::Markers;
 use crate::python::{Environment, pyproject};
@@ -44,8 +45,27 @@ pub(super) fn packages<'a>(
     }
 }
 
+/// Returns what an `--entry` names in this world: a module, else a script, else a console script.
+pub fn resolve(view: &View, name: &str) -> Option<Entry> {
+    let (system, is_path) = (&view.inspector.system, name.contains('/'));
+    if !is_path && has_module(view, name) {
+        return Some(Entry::Module(name.to_owned()));
+    }
+    let file = match is_path || name.ends_with(".py") {
+        true => system.locate(Path::new(name)),
+        false => view.environment.installation.prefix.join("bin").join(name),
+    };
+    system.source.is_file(&file).then_some(Entry::Script(file))
+}
+
+/// Returns those of the entry points that are modules.
+pub fn modules(view: &View, names: &[String]) -> Vec<String> {
+    let is_module = |name: &&String| matches!(resolve(view, name), Some(Entry::Module(_)));
+    names.iter().filter(is_module).cloned().collect()
+}
+
 /// Returns whether `import MODULE` would find the module.
-pub fn has_module(View { inspector, environment }: &View, module: &str) -> bool {
+fn has_module(View { inspector, environment }: &View, module: &str) -> bool {
     is_on_path(inspector, environment, module)
         || environment.packages.iter().any(|package| has_inner_package(inspector, package, module))
 }

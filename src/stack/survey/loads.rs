@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::entry_imports::EntryImports;
 use super::object::{LoadStatus, SharedObject};
 use super::options::SurveyOptions;
 use super::package_loader::PackageLoader;
@@ -22,11 +23,7 @@ use crate::python::torch::layouts::Layout;
 use crate::python::{NativeFile, variants};
 use crate::source::paths;
 
-pub(super) fn survey_files(
-    loader: &PackageLoader,
-    target: &Target,
-    options: &SurveyOptions,
-) -> Vec<SharedObject> {
+pub(super) fn survey_files(loader: &PackageLoader, target: &Target) -> Vec<SharedObject> {
     let inspector = loader.inspector;
     let files = loader.environment.files.par_iter();
     let mut objects: Vec<_> = files.map(|file| describe(loader, file)).collect();
@@ -45,8 +42,18 @@ pub(super) fn survey_files(
         let uses_base = |load| !base_needs::assumed_libraries(loader.ld_so, load).is_empty();
         object.uses_assumed_base = object.load().is_some_and(uses_base);
     }
+    objects
+}
 
-    let surroundings = Surroundings::new(loader, &objects, target, options);
+/// Decides how much each file that may be reported is needed.
+pub(super) fn classify_files(
+    loader: &PackageLoader,
+    target: &Target,
+    options: &SurveyOptions,
+    imports: &EntryImports,
+    objects: &mut [SharedObject],
+) {
+    let surroundings = Surroundings::new(loader, objects, target, options, imports);
     let classify = |object| {
         let needs =
             may_be_reported(object, target).then(|| need_rules::weigh(object, &surroundings));
@@ -62,7 +69,6 @@ pub(super) fn survey_files(
         object.need_on_bare_base = on_bare_base;
         object.wrong_order.take_if(|_| imports_torch_first);
     }
-    objects
 }
 
 /// Collects the facts of one file. A loadable file is a dependency until [`load_all`] loads it.

@@ -13,10 +13,12 @@ mod cuda_use;
 pub mod dlopen_inference;
 pub mod dlopens;
 pub mod driver_copies;
+pub mod entry_imports;
 pub mod entry_points;
 pub mod extensions;
 pub mod image;
 pub mod image_command;
+mod import_runtime;
 mod imports;
 pub mod integrity;
 pub mod interpreter;
@@ -53,6 +55,7 @@ use self::copies::CopiesOnDisk;
 use self::dlopen_inference::DlopenInference;
 use self::dlopens::{Dlopen, DlopenCaller};
 use self::driver_copies::DriverCopy;
+use self::entry_imports::EntryImports;
 use self::extensions::Extensions;
 use self::integrity::Integrity;
 use self::near_misses::NearMisses;
@@ -103,6 +106,7 @@ pub struct Survey {
     pub startup_libraries: Vec<Arc<Library>>,
     /// The result for each native file, indexed like `environment.files`.
     pub objects: Vec<SharedObject>,
+    pub imports: EntryImports,
     pub dlopens: Vec<Dlopen>,
     pub failing_stdlib_modules: Vec<StdlibModule>,
     pub cuda_builds: Vec<CudaBuilds>,
@@ -169,9 +173,12 @@ impl Survey {
             (requirements, unparsed, compilers, integrity, stdlib)
         };
         let (
-            objects,
+            mut objects,
             (requirements, unparsed_requirements, compilers, integrity, failing_stdlib_modules),
-        ) = rayon::join(|| loads::survey_files(&package_loader, &target, options), survey_packages);
+        ) = rayon::join(|| loads::survey_files(&package_loader, &target), survey_packages);
+        let (entries, arch) = (&options.entries, loader.config.arch);
+        let imports = EntryImports::evaluate(&view, entries, &objects, arch, world.is_partial)?;
+        loads::classify_files(&package_loader, &target, options, &imports, &mut objects);
         let (dlopens, packages_with_unknown_dlopens) = dlopens::open_all(&DlopenInference {
             loader: &package_loader,
             objects: &objects,
@@ -214,6 +221,7 @@ impl Survey {
             markers,
             requirements,
             objects,
+            imports,
             dlopens,
             packages_with_unknown_dlopens,
             unparsed_requirements,

@@ -8,6 +8,7 @@ use super::suspect::{Premise, Surroundings, Suspect};
 use crate::matrix::{Need, libraries};
 use crate::native::libtorch;
 use crate::python::NativeFile;
+use crate::python::import::Entry;
 
 struct Rule {
     /// Reports show it, so it never changes.
@@ -58,6 +59,17 @@ const RULES: &[Rule] = &[
         applies: |file| file.role() == Some(ProgramRole::SparePlugIn),
         because: |_| "it is a plug-in that is not for CUDA, or another build of it loads".into(),
         confidence: Confidence::Likely,
+        ..CERTAIN
+    },
+    Rule {
+        name: "ends-entry",
+        importer: |file| file.ended_entry().and_then(Entry::module).map(str::to_owned),
+        need: Need::Required,
+        applies: |file| file.ended_entry().is_some(),
+        because: |file| {
+            let entry = file.ended_entry().map(Entry::to_string).unwrap_or_default();
+            format!("`{entry}` loads it, and nothing catches the error")
+        },
         ..CERTAIN
     },
     Rule {

@@ -8,8 +8,8 @@ use crate::python::torch::releases::Releases;
 #[derive(Debug, Clone, Default)]
 pub struct SurveyOptions {
     pub releases: Arc<Releases>,
-    /// The modules that the user will import. If empty, they are inferred.
-    pub entry_modules: Vec<String>,
+    /// The modules and scripts that the user will run, as they were typed.
+    pub entries: Vec<String>,
     /// A package that is being checked before its release, so all its files must work.
     pub checked_wheel: Option<String>,
     /// Whether to hash each native file and compare the result with its `RECORD`.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
+use super::entry_imports::EntryImports;
 use super::imports::{ImportClosure, ImportClosures};
 use super::object::{LoadStatus, SharedObject};
 use super::options::SurveyOptions;
@@ -18,6 +19,7 @@ use crate::matrix::{self, FileRule, Need, PACKAGES, libraries};
 use crate::native::elf::ElfError;
 use crate::native::libtorch;
 use crate::native::loader::LoadErrorKind;
+use crate::python::import::Entry;
 use crate::python::inspect::object_names;
 use crate::python::variants::{self, parse_cuda_major};
 use crate::python::{Environment, NativeFile, SiblingGroups};
@@ -37,6 +39,7 @@ pub(super) struct Surroundings<'a> {
     environment: &'a Environment,
     has_gpu: bool,
     options: &'a SurveyOptions,
+    imports: &'a EntryImports,
 }
 
 /// A file that may be at fault. Each answer is worked out only when a rule asks for it.
@@ -61,6 +64,7 @@ impl<'a> Surroundings<'a> {
         objects: &'a [SharedObject],
         target: &Target,
         options: &'a SurveyOptions,
+        imports: &'a EntryImports,
     ) -> Self {
         let working = objects.iter().filter(|object| object.works());
         let siblings = |group: &Vec<usize>| Siblings::of(group.iter().map(|&at| &objects[at]));
@@ -73,6 +77,7 @@ impl<'a> Surroundings<'a> {
             working: working.map(|object| (object.family.as_str(), &object.file)).into_group_map(),
             has_gpu: !target.gpus.is_empty(),
             options,
+            imports,
             closures: &packages.closures,
             environment: packages.environment,
         }
@@ -173,10 +178,15 @@ impl<'a> Suspect<'a> {
             }
     }
 
+    /// Returns the entry point that surely fails because this file does not load.
+    pub fn ended_entry(&self) -> Option<&'a Entry> {
+        self.surroundings.imports.ended_by(&self.object.file.path)
+    }
+
     /// The module named by `--entry` that is this file, or that always imports it.
     pub fn importing_entry(&self) -> Option<&'a String> {
         let Surroundings { options, closures, .. } = self.surroundings;
-        options.entry_modules.iter().find(|entry| {
+        options.entries.iter().find(|entry| {
             self.is_module() && closures.across(entry).imports(&self.object.file.module())
         })
     }

@@ -17,6 +17,7 @@ use crate::python::inspect::normalise;
 use crate::report::{Report, StackOrigin};
 use crate::stack::survey::Survey;
 use crate::stack::world::World;
+use crate::text::list_first;
 
 /// How many plans may fail their dry run before the first plan is reported with its failure.
 const MAX_DRY_RUNS: usize = 4;
@@ -143,7 +144,13 @@ impl Planner<'_> {
         let reporter =
             self.checker.reporter(shell).stack(&request.world, survey, StackOrigin::Installed);
         let remaining = reporter.finish(findings.found.clone());
-        PreparedPlan::new(solution, steps, request, host_faults, remaining, shell)
+        let mut prepared =
+            PreparedPlan::new(solution, steps, request, host_faults, remaining, shell);
+        let packages = list_first(&survey.imports.summarised, 3);
+        let unchecked =
+            format!("the Python code of {packages}, which is checked only once it is installed");
+        prepared.plan.not_considered.extend((!packages.is_empty()).then_some(unchecked));
+        prepared
     }
 
     /// Resolves the `--keep` names. An unknown name fails, since a typo would leave a package free.

@@ -19,7 +19,7 @@ pub(super) fn parse_all(policy: &Policy) -> Result<Vec<String>> {
 /// Fails if an entry point is in none of the inputs that `parts` report on.
 pub(super) fn require_all_found(policy: &Policy, parts: &[Report]) -> Result<()> {
     let is_unknown = |entry: &&Spanned<String>| {
-        !parts.iter().any(|part| part.entry_modules.contains(entry.get_ref().trim()))
+        !parts.iter().any(|part| part.entries.contains(entry.get_ref().trim()))
     };
     policy.document.entries.iter().find(is_unknown).map_or(Ok(()), |entry| {
         let reason =

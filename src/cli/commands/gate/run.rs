@@ -41,7 +41,7 @@ pub fn run(options: &Options) -> Result<Report> {
     let indexes = document.matrix.iter().map(|path| policy.resolve(path)).collect_vec();
     let survey_options = SurveyOptions {
         releases: Releases::with_user_indexes(&indexes)?.into(),
-        entry_modules: entries::parse_all(&policy)?,
+        entries: entries::parse_all(&policy)?,
         ..SurveyOptions::default()
     };
 

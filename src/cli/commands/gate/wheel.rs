@@ -40,7 +40,7 @@ impl Wheel {
         let name = &self.summary.name;
         let options = SurveyOptions {
             checked_wheel: Some(name.clone()),
-            entry_modules: Vec::new(),
+            entries: Vec::new(),
             ..checker.options.clone()
         };
         let checker = &Checker { options: &options, ..*checker };
@@ -62,6 +62,7 @@ impl Wheel {
         skipped.retain(|skipped| match skipped.check {
             Check::DriverVersion | Check::DriverSymbols => uses_cuda,
             Check::GpuCode => has_kernels,
+            Check::PythonCode => false,
             Check::Interpreter | Check::Symbols => !self.before.is_partial,
             _ => true,
         });

@@ -1,0 +1,105 @@
+//! What the checks of Python code share: one finding for each line that fails, with the way to it.
+
+use itertools::Itertools;
+use serde::Serialize;
+
+use crate::checks::{Cause, Code, Fault, Finding, Fix, SeverityRule, Step};
+use crate::python::import::Frame;
+use crate::python::inspect::PackageId;
+use crate::stack::survey::Survey;
+use crate::stack::survey::entry_imports::ImportFailure;
+use crate::text::first_lines;
+
+const RAISED_BY_ENTRY: SeverityRule = SeverityRule::error(
+    "raised-by-entry",
+    "an entry point surely runs the line, and nothing catches the error",
+);
+
+#[derive(Serialize)]
+struct Evidence<'a> {
+    entry: String,
+    consumer: Option<String>,
+    provider: Option<String>,
+    traceback: Vec<Line<'a>>,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    module: &'a str,
+    file: String,
+    line: u32,
+}
+
+/// Returns the failures, each once, however many entry points it ends.
+pub fn distinct_failures(survey: &Survey) -> impl Iterator<Item = &ImportFailure> {
+    survey.imports.failures.iter().unique_by(|failure| (&failure.at.file, failure.at.line))
+}
+
+/// Returns how a message names the code that fails: by its package, or else by its file.
+pub fn consumer_label(survey: &Survey, failure: &ImportFailure) -> String {
+    let file = || survey.environment.display_path(&failure.at.file);
+    failure.consumer.as_ref().map_or_else(file, PackageId::to_string)
+}
+
+/// Starts the finding for a failure.
+pub fn describe(survey: &Survey, failure: &ImportFailure, code: Code, message: String) -> Finding {
+    let ImportFailure { entry, failure: raised, at, consumer, provider, .. } = failure;
+    let provider_name = provider.iter().map(|package| package.name.clone());
+    let is_unmet = |name: &String| meet_requirement(survey, failure, name).is_some();
+    let mut fault = Fault::new(code, ())
+        .in_package(consumer.clone())
+        .involving(provider_name.clone())
+        .rule(RAISED_BY_ENTRY)
+        .explains(provider_name.clone().filter(is_unmet).map(Cause::Package))
+        .follows_from(provider_name.map(Cause::Hidden));
+    fault.failing_entry = Some(entry.clone());
+
+    let relative = |frame: &Frame| survey.environment.display_path(&frame.file);
+    let modules = raised.traceback.iter().filter(|frame| !frame.is_call).map(|frame| &frame.module);
+    let traceback = raised.traceback.iter().map(|frame| Line {
+        module: &frame.module,
+        file: relative(frame),
+        line: frame.line,
+    });
+    fault
+        .finding(message)
+        .at(&at.file, at.line as usize)
+        .detail("fails", format!("`{entry}`"))
+        .detail("through", modules.dedup().join(" > "))
+        .details("says", raised.message.as_deref().map(|text| first_lines(text.trim())))
+        .evidence(Evidence {
+            entry: entry.to_string(),
+            consumer: consumer.as_ref().map(PackageId::pin),
+            provider: provider.as_ref().map(PackageId::pin),
+            traceback: traceback.collect(),
+        })
+}
+
+/// Installs what the consumer itself declares of a package, if the environment does not have that.
+/// No other name is safe to install, since a package named like a module may be a stranger's.
+pub fn meet_requirement(survey: &Survey, failure: &ImportFailure, name: &str) -> Option<Fix> {
+    let (packages, consumer) = (&survey.environment.packages, failure.consumer.as_ref()?);
+    let lines = packages.get(&consumer.name)?.named_requirements().filter(|(it, _)| *it == name);
+    let (requirement, _) = lines
+        .filter_map(|(_, line)| survey.markers.read_with_extra(line))
+        .min_by_key(|(_, extra)| extra.is_some())?;
+    let is_met = packages.get(name).is_some_and(|package| requirement.allows(&package.version));
+    let summary = format!("install {requirement}, which {} asks for", consumer.name);
+    (!is_met).then(|| Fix::new(summary, [Step::install([requirement.to_string()])]))
+}
+
+/// Returns the fixes for a provider that does not suit its consumer. `wanted` completes "a release
+/// of the provider that ...".
+pub fn change_release(survey: &Survey, failure: &ImportFailure, wanted: &str) -> Vec<Fix> {
+    let (consumer, provider) = (failure.consumer.as_ref(), failure.provider.as_ref());
+    let declared = provider.and_then(|provider| meet_requirement(survey, failure, &provider.name));
+    let other_provider =
+        provider.map(|it| Fix::advice(format!("install a release of {} that {wanted}", it.name)));
+    let other_consumer = match consumer.filter(|_| consumer != provider) {
+        Some(consumer) => {
+            Some(format!("install a release of {} that does not need it", consumer.name))
+        }
+        None => consumer.is_none().then(|| "change that line".to_owned()),
+    };
+    declared.or(other_provider).into_iter().chain(other_consumer.map(Fix::advice)).collect()
+}

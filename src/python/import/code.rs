@@ -1,0 +1,287 @@
+//! A Python file, reduced to what matters for an import. It depends on the file's bytes alone.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use serde::{Deserialize, Serialize};
+
+pub type Name = Arc<str>;
+pub type Block = Box<[Statement]>;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ModuleCode {
+    pub body: Block,
+    pub names: ModuleNames,
+    /// The attributes that it assigns, anywhere, on something that may be a module.
+    pub assigned_attributes: Vec<Name>,
+}
+
+/// The names that a module may come to have, as far as its text shows. The lists are sorted.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ModuleNames {
+    /// The names that its top level binds, on any path.
+    pub bound: Vec<Name>,
+    /// The names in its `__all__` and its `global` statements, which code elsewhere may bind.
+    pub declared: Vec<Name>,
+    pub has_star_import: bool,
+    /// Whether it can bind a name that it computes, through `globals`, `setattr` or the like.
+    pub binds_other_names: bool,
+    /// Whether it calls `exec`, under that name or six's.
+    pub runs_generated_code: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Statement {
+    pub line: u32,
+    pub kind: StatementKind,
+}
+
+/// Definitions become assignments, and `assert` and `match` become `If`.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum StatementKind {
+    Expression(Expr),
+    /// An annotation, which Python evaluates on the spot before version 3.14.
+    Annotation(Expr),
+    Assign {
+        targets: Box<[Expr]>,
+        value: Expr,
+    },
+    AugmentedAssign {
+        target: Box<Expr>,
+        operator: Operator,
+        value: Box<Expr>,
+    },
+    Delete(Expr),
+    Import {
+        module: Name,
+        alias: Option<Name>,
+    },
+    /// `from MODULE import NAME as ALIAS`. A relative module keeps its leading dots.
+    ImportFrom {
+        module: Name,
+        names: Box<[(Name, Name)]>,
+    },
+    ImportStar {
+        module: Name,
+    },
+    /// Each test with its branch. The test of an `else` is `True`.
+    If(Box<[(Expr, Block)]>),
+    For {
+        target: Box<Expr>,
+        items: Box<Expr>,
+        body: Block,
+        otherwise: Block,
+    },
+    While {
+        test: Box<Expr>,
+        body: Block,
+        otherwise: Block,
+    },
+    Try(Box<Try>),
+    With {
+        managers: Box<[(Expr, Option<Expr>)]>,
+        body: Block,
+    },
+    Raise(Option<Expr>),
+    Return(Expr),
+    Break,
+    Continue,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Try {
+    pub body: Block,
+    pub handlers: Box<[Handler]>,
+    pub otherwise: Block,
+    pub finally: Block,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Handler {
+    pub classes: Option<Expr>,
+    pub name: Option<Name>,
+    pub body: Block,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Expr {
+    /// An operation that is not modelled, with the operands that it evaluates.
+    Unknown(Box<[Expr]>),
+    None,
+    Bool(bool),
+    Int(i64),
+    Str(Name),
+    /// The parts of an f-string.
+    Format(Box<[Expr]>),
+    Name(Name),
+    Attribute {
+        object: Box<Expr>,
+        name: Name,
+        line: u32,
+    },
+    Subscript(Box<[Expr; 2]>),
+    /// An object with a lower and an upper bound.
+    Slice(Box<[Expr; 3]>),
+    Call {
+        function: Box<Expr>,
+        arguments: Box<[Argument]>,
+        line: u32,
+    },
+    Sequence(SequenceKind, Box<[Expr]>),
+    /// Keys and values. An entry without a key is `**value`.
+    Dict(Box<[(Option<Expr>, Expr)]>),
+    Comprehension(Box<Comprehension>),
+    Starred(Box<Expr>),
+    Not(Box<Expr>),
+    And(Box<[Expr]>),
+    Or(Box<[Expr]>),
+    Binary(Operator, Box<[Expr; 2]>),
+    Compare(Box<Expr>, Box<[(Comparison, Expr)]>),
+    /// A test, the value if it holds, and the value if it does not.
+    Conditional(Box<[Expr; 3]>),
+    /// A target and a value, as in `target := value`.
+    Named(Box<[Expr; 2]>),
+    Function(Arc<Function>),
+    Class(Box<Class>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SequenceKind {
+    Tuple,
+    List,
+    Set,
+    /// A generator, whose items are computed only if something consumes it.
+    Generator,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Modulo,
+    Other,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+    Is,
+    IsNot,
+    In,
+    NotIn,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Argument {
+    Positional(Expr),
+    Keyword(Name, Expr),
+    /// `**mapping`.
+    Keywords(Expr),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Comprehension {
+    /// `None` for a dictionary, whose `item` is a pair.
+    pub kind: Option<SequenceKind>,
+    pub item: Expr,
+    pub clauses: Box<[Clause]>,
+}
+
+/// `for TARGET in ITEMS if TEST`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Clause {
+    pub target: Expr,
+    pub items: Expr,
+    pub test: Expr,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Class {
+    pub name: Name,
+    /// The base classes. A metaclass counts as an unknown one.
+    pub bases: Box<[Expr]>,
+    pub body: Block,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Function {
+    pub name: Name,
+    /// The parameters that have a default value, with that value.
+    pub defaults: Box<[(Name, Expr)]>,
+    /// The names that the function declares `global` or `nonlocal`.
+    pub outer_names: Box<[(Name, OuterScope)]>,
+    /// The variables to whose list, set or dictionary the function adds.
+    pub changed_containers: Box<[Name]>,
+    /// Whether the function calls `globals` or `exec`, or uses `sys.modules`.
+    pub binds_other_names: bool,
+    /// `None` for a generator or a coroutine, whose call runs nothing.
+    pub body: Option<PackedBody>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OuterScope {
+    Global,
+    Nonlocal,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct FunctionBody {
+    pub positional: Box<[Name]>,
+    pub keyword_only: Box<[Name]>,
+    /// The name of `*args`.
+    pub other_positional: Option<Name>,
+    /// The name of `**kwargs`.
+    pub other_keywords: Option<Name>,
+    pub statements: Block,
+}
+
+/// An encoded [`FunctionBody`]. Most functions are never called, and this takes far less memory.
+#[derive(Serialize, Deserialize)]
+pub struct PackedBody {
+    #[serde(with = "serde_bytes")]
+    bytes: Box<[u8]>,
+    #[serde(skip)]
+    unpacked: OnceLock<Option<Box<FunctionBody>>>,
+}
+
+impl ModuleNames {
+    pub fn declares(&self, name: &str) -> bool {
+        self.declared.binary_search_by(|it| (**it).cmp(name)).is_ok()
+    }
+
+    pub fn may_bind(&self, name: &str) -> bool {
+        self.has_star_import
+            || self.binds_other_names
+            || self.declares(name)
+            || self.bound.binary_search_by(|it| (**it).cmp(name)).is_ok()
+    }
+}
+
+impl Expr {
+    pub fn unknown() -> Self {
+        Self::Unknown(Box::default())
+    }
+}
+
+impl PackedBody {
+    pub fn new(body: &FunctionBody) -> Option<Self> {
+        Some(Self { bytes: postcard::to_stdvec(body).ok()?.into(), unpacked: OnceLock::new() })
+    }
+
+    pub fn unpack(&self) -> Option<&FunctionBody> {
+        self.unpacked.get_or_init(|| postcard::from_bytes(&self.bytes).ok()).as_deref()
+    }
+}
+
+impl fmt::Debug for PackedBody {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.unpack().fmt(f)
+    }
+}

@@ -1,0 +1,102 @@
+//! Lowers functions and classes.
+
+use std::mem;
+
+use itertools::Itertools;
+use ruff_python_ast as ast;
+
+use super::lowering::{Lowering, Scope};
+use crate::python::import::code::{
+    Argument, Block, Class, Expr, Function, FunctionBody, PackedBody, Statement, StatementKind,
+};
+
+impl Lowering {
+    pub(super) fn function_definition(&mut self, function: &ast::StmtFunctionDef) -> StatementKind {
+        let value = self.function(&function.name, Some(&function.parameters), |lowering| {
+            lowering.scope.is_generator = function.is_async;
+            lowering.block(&function.body)
+        });
+        self.decorate(&function.name, &function.decorator_list, value)
+    }
+
+    pub(super) fn lambda(&mut self, lambda: &ast::ExprLambda) -> Expr {
+        self.function("<lambda>", lambda.parameters.as_deref(), |lowering| {
+            let kind = StatementKind::Return(lowering.expr(&lambda.body));
+            [Statement { line: lowering.line(lambda), kind }].into()
+        })
+    }
+
+    pub(super) fn class_definition(&mut self, class: &ast::StmtClassDef) -> StatementKind {
+        let mut bases: Vec<_> = class.bases().iter().map(|base| self.expr(base)).collect();
+        // A metaclass is called, with arguments that are not known.
+        bases.extend(class.keywords().iter().map(|keyword| {
+            let arguments = [Argument::Positional(Expr::Starred(Expr::unknown().into()))].into();
+            let call = Expr::Call {
+                function: self.boxed(&keyword.value),
+                arguments,
+                line: self.line(keyword),
+            };
+            Expr::Unknown([call].into())
+        }));
+        let was_in_class = mem::replace(&mut self.scope.is_in_class, true);
+        let body = self.block(&class.body);
+        self.scope.is_in_class = was_in_class;
+        let value = Class { name: self.name(&class.name), bases: bases.into(), body };
+        self.decorate(&class.name, &class.decorator_list, Expr::Class(value.into()))
+    }
+
+    fn decorate(
+        &mut self,
+        name: &str,
+        decorators: &[ast::Decorator],
+        value: Expr,
+    ) -> StatementKind {
+        self.is_too_deep |= decorators.len() > super::limits::MAX_DEPTH;
+        let decorators = if self.is_too_deep { &[] } else { decorators };
+        let value = decorators.iter().rfold(value, |value, decorator| Expr::Call {
+            function: self.boxed(&decorator.expression),
+            arguments: [Argument::Positional(value)].into(),
+            line: self.line(decorator),
+        });
+        StatementKind::Assign { targets: [Expr::Name(self.bound_name(name))].into(), value }
+    }
+
+    fn function(
+        &mut self,
+        name: &str,
+        parameters: Option<&ast::Parameters>,
+        lower_body: impl FnOnce(&mut Self) -> Block,
+    ) -> Expr {
+        let named = parameters.into_iter().flat_map(|it| it.iter_non_variadic_params());
+        let defaults = named.filter_map(|it| {
+            let default = self.expr(it.default()?);
+            Some((self.name(it.name()), default))
+        });
+        let defaults = defaults.collect();
+        let outer = mem::replace(&mut self.scope, Scope { is_function: true, ..Scope::default() });
+        let mut body = parameters.map(|it| self.parameters(it)).unwrap_or_default();
+        body.statements = lower_body(self);
+        let scope = mem::replace(&mut self.scope, outer);
+        self.scope.binds_other_names |= scope.binds_other_names;
+        let function = Function {
+            name: self.name(name),
+            defaults,
+            changed_containers: scope.changed_containers.into_iter().unique().collect(),
+            outer_names: scope.outer_names.into(),
+            binds_other_names: scope.binds_other_names,
+            body: if scope.is_generator { None } else { PackedBody::new(&body) },
+        };
+        Expr::Function(function.into())
+    }
+
+    fn parameters(&mut self, parameters: &ast::Parameters) -> FunctionBody {
+        let positional = parameters.posonlyargs.iter().chain(&parameters.args);
+        FunctionBody {
+            positional: positional.map(|it| self.name(it.name())).collect(),
+            keyword_only: parameters.kwonlyargs.iter().map(|it| self.name(it.name())).collect(),
+            other_positional: parameters.vararg.as_ref().map(|it| self.name(it.name())),
+            other_keywords: parameters.kwarg.as_ref().map(|it| self.name(it.name())),
+            statements: Block::default(),
+        }
+    }
+}

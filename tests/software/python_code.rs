@@ -1,0 +1,235 @@
+//! `--entry` evaluates Python code. `src/python/import/differential` tests the evaluation itself.
+
+use serde_json::json;
+
+use crate::fixture::*;
+use crate::support::{Report, Run, assert_mentions};
+
+/// An environment in which `app` has this code, beside `hub`.
+fn with_app(code: &str) -> Env {
+    let env = Env::new();
+    env.package("hub", "2.0")
+        .text("hub/__init__.py", "__version__ = '2.0'\ndef download(): pass\n")
+        .install();
+    env.package("app", "1.0")
+        .requires("hub")
+        .text("app/__init__.py", "from . import core\n")
+        .text("app/core.py", code)
+        .install();
+    env
+}
+
+fn run(env: &Env, entry: &str) -> Report {
+    env.command(&["--entry", entry]).report()
+}
+
+#[test]
+fn each_fault_names_both_packages_and_the_line() {
+    let guard = |test| {
+        format!("import hub\nif hub.__version__ {test} '2':\n    raise ImportError('too new')\n")
+    };
+    let rows = [
+        ("missing-name", "from hub import cached\n".into(), "from hub import download\n".into(), 1),
+        (
+            "missing-module",
+            "import os\nimport hub.old\n".into(),
+            "import os\nimport hub\n".into(),
+            2,
+        ),
+        ("version-refused", guard(">="), guard("<"), 3),
+    ];
+    for (code, broken, healthy, line) in rows {
+        run(&with_app(&healthy), "app").assert_clean();
+        let report = run(&with_app(&broken), "app");
+        let evidence = &report.only("error", code)["evidence"];
+        assert_eq!(
+            (&evidence["consumer"], &evidence["provider"]),
+            (&json!("app==1.0"), &json!("hub==2.0"))
+        );
+        let last = json!({ "module": "app.core", "file": "app/core.py", "line": line });
+        assert_eq!(evidence["traceback"][1], last);
+    }
+}
+
+#[test]
+fn one_line_that_ends_two_entry_points_is_one_finding() {
+    run(&with_app("import absent\n"), "app,app.core").only("error", "missing-module");
+}
+
+#[test]
+fn only_a_declared_package_is_ever_installed() {
+    let env = with_app("import stranger\n");
+    assert!(commands(run(&env, "app").only("error", "missing-module"), 0).is_empty());
+    let package = env.package("tool", "1").requires("extra-lib>=2; extra == 'more'");
+    package.text("tool.py", "import extra_lib\n").install();
+    assert_eq!(
+        commands(run(&env, "tool").only("error", "missing-module"), 0),
+        ["pip install 'extra-lib>=2'"]
+    );
+}
+
+#[test]
+fn a_script_and_a_console_script_run_as_main() {
+    let env = with_app("");
+    let script = |name| {
+        format!(
+            "import helper\ndef main():\n    from hub import {name}\nif __name__ == '__main__':\n    main()\n"
+        )
+    };
+    for (file, entry) in
+        [("work/train.py", env.text("work/train.py")), ("env/bin/app-run", "app-run".into())]
+    {
+        std::fs::write(env.write(file, script("download")).with_file_name("helper.py"), "")
+            .unwrap();
+        run(&env, &entry).assert_clean();
+        env.write(file, script("cached"));
+        assert_mentions(run(&env, &entry).only("error", "missing-name"), &[file, "hub 2.0"]);
+    }
+    let outcome = env.command(&["--entry", "absent.py"]).run();
+    assert_eq!(outcome.status, 2);
+    assert_mentions(outcome.stderr, &["no script absent.py"]);
+}
+
+#[test]
+fn a_library_that_an_entry_point_surely_loads_is_required() {
+    let forms = [
+        "import sys\nif sys.platform == 'linux':\n    from . import _fast\n",
+        "import importlib\ndef load():\n    importlib.import_module('p._fast')\nload()\n",
+        "import ctypes, os\nctypes.CDLL(os.path.join(os.path.dirname(__file__), '_fast.abi3.so'))\n",
+    ];
+    for form in forms {
+        let caught =
+            format!("try:\n    {}\nexcept Exception:\n    pass\n", form.replace('\n', "\n    "));
+        for (code, fails) in [(form, true), (&caught, false)] {
+            let env = Env::new();
+            let package = env.package("p", "1").text("p/__init__.py", code);
+            let package = package.object("p/_fast.abi3.so", module("_fast").needs("libabsent.so"));
+            package.object("p/_other.abi3.so", module("_other")).install();
+            assert_eq!(run(&env, "p").codes("error") == ["missing-library"], fails, "{code}");
+        }
+    }
+}
+
+#[test]
+fn an_unmet_requirement_between_imported_packages_is_a_warning() {
+    let env = with_app("");
+    env.package("user", "1").requires("hub<2").text("user.py", "import hub\n").install();
+    env.package("bystander", "1").requires("hub<2").text("bystander.py", "").install();
+    assert_mentions(
+        run(&env, "user").only("warning", "requirement-unmet"),
+        &["user requires hub<2"],
+    );
+    run(&env, "bystander").assert_clean();
+}
+
+#[test]
+fn code_that_was_not_understood_is_listed() {
+    assert_mentions(
+        run(&with_app("print 'a'\n"), "app").skipped("files").unwrap(),
+        &["app/core.py", "syntax error in line 1"],
+    );
+    let report = run(&with_app("raise ImportError('use another package')\n"), "app");
+    assert_mentions(
+        report.skipped("python-code").unwrap(),
+        &["ImportError at app/core.py, line 1"],
+    );
+    assert_eq!(run(&with_app(""), "app").skipped("python-code"), None);
+}
+
+#[test]
+fn a_hook_or_an_archive_on_the_path_may_provide_a_module() {
+    for (file, line) in
+        [("hook.pth", "import sys, hub; sys.modules['other'] = hub"), ("egg.pth", "other.zip")]
+    {
+        let env = with_app("import other\n");
+        env.write(format!("{SITE}/other.zip"), "");
+        run(&env, "app").only("error", "missing-module");
+        env.write(format!("{SITE}/{file}"), line);
+        run(&env, "app").assert_clean();
+    }
+}
+
+#[test]
+fn a_variable_decides_a_branch_and_is_never_quoted() {
+    let env = with_app(
+        "import os, hub\nif os.environ.get('STRICT') == '1' and hub.__version__ != '1':\n    raise ImportError('with ' + os.environ['TOKEN'])\n",
+    );
+    run(&env, "app").assert_clean();
+    let report =
+        env.command(&["--entry", "app"]).env("STRICT", "1").env("TOKEN", "hf_secret").report();
+    assert!(!report.only("error", "version-refused").to_string().contains("secret"));
+}
+
+#[test]
+fn the_debugging_command_prints_a_modules_code() {
+    let env = with_app("import hub\n");
+    let file = env.text(&format!("{SITE}/app/core.py"));
+    assert_mentions(
+        crate::support::stackcheck(&["debug-module", &file]).run().stdout,
+        &["Import {", "\"hub\""],
+    );
+}
+
+#[test]
+fn a_failure_after_a_scripts_unfollowed_step_is_a_gap_and_no_error() {
+    let steps = [
+        "subprocess.run([sys.executable, '-m', 'pip', 'install', 'absent'])",
+        "exec(open('settings.py').read())",
+        "sys.path.insert(0, 'src')",
+        "sys.modules[sys.argv[1]] = sys",
+        "if len(sys.argv) < 2: sys.exit(0)",
+        "open('absent.py', 'w')",
+    ];
+    let env = with_app("");
+    let check = |step: &str| {
+        env.write(
+            "work/train.py",
+            format!("import logging, subprocess, sys\n{step}\nimport lib.absent\n"),
+        );
+        env.write("work/lib/__init__.py", "");
+        run(&env, &env.text("work/train.py"))
+    };
+    check("log = logging.getLogger(__name__)").only("error", "missing-module");
+    for step in steps {
+        let report = check(step);
+        report.assert_clean();
+        assert_mentions(report.skipped("python-code").expect(step), &["line 3, unless", "line 2"]);
+    }
+}
+
+#[test]
+fn each_script_sees_the_modules_beside_it() {
+    let env = with_app("");
+    for name in ["a", "b"] {
+        env.write(format!("{name}/run.py"), format!("from utils import {name}\n"));
+        env.write(format!("{name}/utils.py"), format!("{name} = 1\n"));
+    }
+    env.link("linked.py", "a/run.py");
+    let scripts = ["a/run.py", "b/run.py", "linked.py"].map(|name| env.text(name)).join(",");
+    run(&env, &scripts).assert_clean();
+    env.write("b/utils.py", "a = 1\n");
+    run(&env, &scripts).only("error", "missing-name");
+}
+
+#[test]
+fn a_file_beside_a_script_hides_the_standard_librarys() {
+    let env = with_app("");
+    env.write("base/lib/python3.11/os.py", "");
+    env.write("base/lib/python3.11/secrets.py", "def token_hex(): pass\n");
+    env.write("work/run.py", "from secrets import TOKEN\n");
+    assert_mentions(
+        run(&env, &env.text("work/run.py")).only("error", "missing-name"),
+        &["Python 3.11"],
+    );
+    env.write("work/secrets.py", "TOKEN = 'a'\n");
+    run(&env, &env.text("work/run.py")).assert_clean();
+}
+
+#[test]
+fn a_script_that_does_not_parse_does_not_pass() {
+    let env = with_app("");
+    env.write("old.py", "import os\nprint 'a'\n");
+    let outcome = env.command(&["--entry", &env.text("old.py")]).run();
+    assert_eq!(outcome.status, 2);
+    assert_mentions(outcome.stderr, &["old.py", "syntax error in line 2"]);
+}
