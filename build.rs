@@ -79,11 +79,12 @@ fn folder<T: DeserializeOwned>(path: &str) -> Result<BTreeMap<String, T>> {
 
 fn code_enum(pages: &BTreeMap<String, schema::Page<String>>) -> Result<String> {
     let (mut variants, mut rows) = (String::new(), String::new());
-    for (code, schema::Page { layer, what, why, fix }) in pages {
+    for (code, schema::Page { layer, what, why, fix, severity }) in pages {
         let capitalised = |word: &str| word[..1].to_uppercase() + &word[1..];
         let variant: String = code.split('-').map(capitalised).collect();
         let page = format!(
-            "Page {{ layer: Layer::{layer:?}, what: {what:?}, why: {why:?}, fix: {fix:?} }}"
+            "Page {{ layer: Layer::{layer:?}, what: {what:?}, why: {why:?}, fix: {fix:?}, \
+             severity: {severity:?} }}"
         );
         writeln!(variants, "{variant},")?;
         writeln!(rows, "(Code::{variant}, {code:?}, {page}),")?;

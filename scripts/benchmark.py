@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SITE = "lib/python3.11/site-packages"
+SERVER = "vllm.entrypoints.openai.api_server"
 TARGET = ["--gpu", "sm_90", "--driver", "580.95.05"]
 
 
@@ -118,6 +119,17 @@ def unbound_objects(site: Path, count: int) -> Path:
     return site
 
 
+def entry_point(stackcheck: Path, vllm: Path, scratch: Path) -> tuple[Cost, Cost, Cost]:
+    """The costs of `--entry` with an empty cache and a full one, and of the real import."""
+    command: list[object] = [stackcheck, "env", vllm, "--no-host", "--entry", SERVER]
+    caches = [{"STACKCHECK_CACHE_DIR": str(scratch / f"cache-{run}")} for run in range(5)]
+    empty = sorted((once(command, cache) for cache in caches), key=lambda cost: cost.seconds)[2]
+    bytecode = {"PYTHONPYCACHEPREFIX": str(scratch / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
+    # Some imports call home.
+    real: list[object] = ["unshare", "-rn", vllm / "bin/python", "-c", f"import {SERVER}"]
+    return empty, warm(command, 9, caches[0]), warm(real, 3, bytecode)
+
+
 def measure(stackcheck: Path, corpus: Path, scratch: Path) -> list[tuple[str, str, bool]]:
     vllm, broken = corpus / "vllm", corpus / "sgl-kernel-on-torch-2-10"
     on_vllm: list[object] = [stackcheck, "env", vllm, *TARGET]
@@ -148,6 +160,7 @@ def measure(stackcheck: Path, corpus: Path, scratch: Path) -> list[tuple[str, st
         unbound_objects(scratch / f"u{n}" / "site-packages", n) for n in (200, 500, 1000, 2000)
     ]
     unbound = [warm([stackcheck, "env", site, *TARGET], 5).seconds for site in sites]
+    empty, full, real = entry_point(stackcheck, vllm, scratch)
     pip_check = warm(["uv", "pip", "check", "--python", vllm / "bin/python"], 15)
     size, cold = evict(vllm), once(on_vllm)
 
@@ -158,7 +171,10 @@ def measure(stackcheck: Path, corpus: Path, scratch: Path) -> list[tuple[str, st
     return [
         against("env on vllm, 40 times faster than ldd -r", env, ldd, 40),
         ("env on vllm, under 60 MB", f"{env.resident_mb:.0f} MB", env.resident_mb < 60),
-        ("its CPU time, and a bare read's", f"{env.cpu_seconds:.3f} s, {bare:.3f} s", True),
+        against("--entry with an empty cache, 8 times faster than import", empty, real, 8),
+        ("the same, under 150 MB", f"{empty.resident_mb:.0f} MB", empty.resident_mb < 150),
+        against("--entry with a full cache, 25 times faster than import", full, real, 25),
+        ("the CPU time of env on vllm, and a bare read's", f"{env.cpu_seconds:.3f} s, {bare:.3f} s", True),
         ("uv pip check on vllm, for comparison", f"{pip_check.seconds:.3f} s", True),
         against("env with a fix, 15 times faster than import torch", explained, torch, 15),
         ("abi on one library, under 50 ms", f"{abi.seconds * 1000:.0f} ms", abi.seconds < 0.05),
@@ -188,6 +204,7 @@ def main() -> int:
     parser.add_argument("--stackcheck", type=Path, default=built)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
+        os.environ["STACKCHECK_CACHE_DIR"] = f"{scratch}/cache"
         rows = measure(options.stackcheck.resolve(), options.folder.resolve(), Path(scratch))
     for goal, figure, met in rows:
         print(f"{'met   ' if met else 'MISSED'}  {goal:58}{figure}")

@@ -53,10 +53,11 @@ pub const TARGETS: &[(&str, Parser)] = &[
 fn python_import(bytes: &[u8]) {
     struct OneFile<'a>(&'a [u8]);
     impl import::Runtime for OneFile<'_> {
-        fn list(&self, _: &Path) -> Option<Vec<(String, import::FileKind)>> {
+        fn list(&self, _: &Path) -> Option<std::sync::Arc<import::Listing>> {
             let files =
                 ["__init__.py", "b.py", "c.so"].map(|it| (it.into(), import::FileKind::File));
-            Some(files.into_iter().chain([("a".into(), import::FileKind::Folder)]).collect())
+            let entries = files.into_iter().chain([("a".into(), import::FileKind::Folder)]);
+            Some(import::Listing::from_iter(entries).into())
         }
         fn code(&self, _: &Path) -> Option<import::ModuleCode> {
             import::ModuleCode::parse(self.0).ok()
@@ -64,8 +65,8 @@ fn python_import(bytes: &[u8]) {
         fn version(&self, name: &str) -> Option<String> {
             (name == "a").then(|| "1.2".into())
         }
-        fn fails_to_load(&self, _: &Path) -> bool {
-            true
+        fn open(&self, _: &import::NativeLoad, _: bool) -> import::LoadResult {
+            import::LoadResult::failing_if(true)
         }
     }
     let interpreter = import::Interpreter {
@@ -180,9 +181,7 @@ fn package_metadata(bytes: &[u8]) {
 }
 
 fn python_source(bytes: &[u8]) {
-    let module = PythonModule::Source(bytes.to_vec());
-    let _ = (module.imports(), module.possible_imports(), module.pathfinder_loads());
-    let _ = (module.torch_preloads(), module.torch_build());
+    let _ = PythonModule::Source(bytes.to_vec()).torch_build();
 }
 
 fn symbols(bytes: &[u8]) {
@@ -240,7 +239,7 @@ mod tests {
         ];
         let lxc = "arch: amd64\nlxc.include = /a\nlxc.cgroup2.devices.allow: c 195:* rwm\ndev0: /dev/x,mode=0666\n[snap]\n";
         let metadata = "Name: a\nVersion: 1!2.0+x\nRequires-Dist: b[c] (>=1,!=2.*); python_version < '4' or extra=='d'\n\n\"a,b.so\",sha256=x,1\na/__init__.py,,0\n";
-        let python = "'''a\\''''\nfrom . import (a,\n b) # c\ntry:\n  import d\nexcept E:\n  raise\ndef _preload_cuda_(): f('a', 'lib.so') /proc/self/maps";
+        let python = "'''a\\''''\nfrom . import (a,\n b) # c\ntry:\n  import d\nexcept E:\n  raise";
         let log = "\x1b[1m[rank0]: undefined symbol: _ZN3c104cuda29c10_cuda_check_imp\nlementationEiPKcS2_ib\nlibx.so.1: cannot open shared object file cuInit returned 3";
         let library = std::fs::read(library).unwrap();
         vec![

@@ -10,6 +10,8 @@ use crate::cuda::Capability;
 pub enum Cause {
     File(PathBuf),
     Package(String),
+    /// A top-level module that holds the files of two packages.
+    Module(String),
     /// A library, by the name under which it is asked for.
     Library(String),
     /// A package that does not fit the installed torch.

@@ -92,6 +92,9 @@ mod tests {
         let rows = rows.collect_vec();
         let (file_rows, check_rows) = rows.split_at(file_rules.len());
         assert_eq!(file_rows, file_rules);
-        itertools::assert_equal(check_rows.iter().cloned().sorted().dedup(), check_rules.sorted());
+        let pages = crate::matrix::Code::all().filter_map(|code| code.page().severity).join("");
+        let on_pages = regex!(r"- `([a-z-]+)` \((\w+)").captures_iter(&pages);
+        let listed = on_pages.map(|it| format!("{} {}", &it[1], &it[2])).chain(check_rows.to_vec());
+        itertools::assert_equal(listed.sorted().dedup(), check_rules.sorted());
     }
 }

@@ -227,15 +227,16 @@ mod tests {
 
     fn codes_page() -> String {
         let mut page =
-            "# Finding codes\n\n`stackcheck explain CODE` prints each of these. This page \
-            is made from `matrix/findings/` by\n`STACKCHECK_BLESS=1 cargo test`.\n"
+            "# Finding codes\n\n`stackcheck explain CODE` prints each of these, without its [severity rules](severity.md).\nThis page \
+            is made from `matrix/findings/` by `STACKCHECK_BLESS=1 cargo test`.\n"
                 .to_owned();
         let layer = |code: &Code| code.page().layer;
         for (layer, codes) in &Code::all().sorted_by_key(layer).chunk_by(layer) {
             page += &format!("\n## {}\n", layer.title());
             for code in codes {
-                let crate::matrix::Page { what, why, fix, .. } = code.page();
+                let crate::matrix::Page { what, why, fix, severity, .. } = code.page();
                 page += &format!("\n### {code}\n\n{what}\n\n**Why:** {why}\n\n**Fix:** {fix}\n");
+                page.extend(severity.map(|rules| format!("\n**Severity:**\n\n{rules}")));
             }
         }
         page

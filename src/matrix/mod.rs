@@ -8,6 +8,7 @@ pub mod libraries;
 pub mod result_codes;
 mod schema;
 pub mod toolkits;
+pub mod torch_names;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;

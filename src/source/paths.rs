@@ -70,6 +70,11 @@ pub fn library_version(name: &str) -> Option<&str> {
     name.split_once(".so.").map(|(_, version)| version)
 }
 
+/// Cuts the file name at its first dot, which leaves the name of a Python module.
+pub fn without_endings(path: &Path) -> PathBuf {
+    path.with_file_name(file_name(path).split('.').next().unwrap_or_default())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+CASES = Path(__file__).with_name("cases.toml")
 # As root, libcuda creates device nodes, so it gets a /dev of its own. Some imports call home, so
 # they get no network.
 PRIVATE_DEV = (
@@ -46,8 +47,8 @@ class Case:
         return not any(steps)
 
 
-def read_cases() -> dict[str, Case]:
-    table = tomllib.loads(Path(__file__).with_name("cases.toml").read_text())
+def read_cases(file: Path = CASES) -> dict[str, Case]:
+    table = tomllib.loads(file.read_text())
     return {name: Case(name, **entry) for name, entry in table.items()}
 
 

@@ -20,7 +20,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from environments import Environment, call, read_cases
+from environments import CASES, Environment, call, read_cases
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 STEPS = ["verdicts", "triggers", "fixes", "plans", "wheels", "fatbins", "summaries", "locks"]
@@ -184,7 +184,8 @@ def fatbins(env: Environment, stackcheck: Path, tools: Path) -> Complaints:
 
 
 def plan(options: argparse.Namespace) -> Iterator[tuple[str, str, Callable[[], Complaints]]]:
-    cases, folder, stackcheck = read_cases(), options.folder.resolve(), options.stackcheck.resolve()
+    cases = read_cases(options.file)
+    folder, stackcheck = options.folder.resolve(), options.stackcheck.resolve()
     for name in options.cases or cases:
         env = Environment(cases[name], folder / name)
         env.build()
@@ -206,6 +207,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the environments are kept")
     parser.add_argument("cases", nargs="*", help="only these cases")
+    parser.add_argument("--file", type=Path, default=CASES, help="another file of cases")
     parser.add_argument("--steps", default=",".join(STEPS), help="default: %(default)s")
     parser.add_argument("--driver", type=Path, help="a folder with a real libcuda.so.1")
     parser.add_argument("--stackcheck", type=Path, default=REPOSITORY / "target/release/stackcheck")

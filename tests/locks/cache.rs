@@ -7,7 +7,7 @@ use std::process::Stdio;
 use crate::project::{Project, Wheel, refusal};
 use crate::support::{Run, assert_mentions};
 
-const ENTRIES: &str = "home/.cache/stackcheck/summaries-v1";
+const ENTRIES: &str = "home/.cache/stackcheck/summaries-v2";
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/caches");
 
 fn broken_pair() -> Project {
@@ -90,7 +90,7 @@ fn clean_removes_only_summaries() {
     own("lock --python 3.11");
     assert_eq!(own("cache dir").trim(), project.0.root().to_str().unwrap());
     assert_eq!(own("cache clean"), "Removed 2 summaries\n");
-    assert!(!project.0.path("summaries-v1").exists() && project.0.path("pylock.toml").exists());
+    assert!(!project.0.path("summaries-v2").exists() && project.0.path("pylock.toml").exists());
 }
 
 #[test]
@@ -131,4 +131,18 @@ fn an_export_of_format_1_stays_readable() {
     let report =
         project.lock(&format!("{FIXTURES}/pylock.toml --offline --platform x86_64")).report();
     assert_mentions(report.only("error", "missing-symbol"), &["consumer", "ops.abi3.so"]);
+    assert_mentions(report.skipped("python-code").unwrap(), &["format 1", "consumer"]);
+}
+
+#[test]
+fn an_export_of_format_2_stays_readable() {
+    let project = Project::new();
+    let imported = project.command(&format!("cache import {FIXTURES}/format-2.summaries")).run();
+    assert_eq!(imported.stdout, "Imported 2 summaries\n", "{imported:?}");
+    let report = project.lock(&format!("{FIXTURES}/pylock.format-2.toml --offline")).report();
+    assert_mentions(
+        report.only("error", "missing-name"),
+        &["app 1.0", "hub.removed", "app/cli.py"],
+    );
+    assert_eq!(report.skipped("files"), None);
 }

@@ -10,6 +10,7 @@ mod judging;
 mod network;
 mod planning;
 mod project;
+mod python_code;
 mod resolving;
 mod scope;
 mod secrets;

@@ -164,7 +164,7 @@ fn only_the_tables_of_a_large_library_are_kept() {
         .report();
     report.assert_clean();
     assert_eq!(report.skipped("files"), None);
-    let pack = fs::read_dir(root.path("cache/layers-v1")).unwrap().next().unwrap().unwrap();
+    let pack = fs::read_dir(root.path("cache/layers-v2")).unwrap().next().unwrap().unwrap();
     assert!(pack.metadata().unwrap().len() < 20_000);
 }
 
@@ -263,7 +263,7 @@ fn a_damaged_cache_entry_is_made_again() {
     let root = root();
     let check = cached_failure(&root);
     let expected = check();
-    let entries = fs::read_dir(root.path("cache/layers-v1")).unwrap().map(|it| it.unwrap().path());
+    let entries = fs::read_dir(root.path("cache/layers-v2")).unwrap().map(|it| it.unwrap().path());
     let entries = entries.sorted_by_key(|path| path.metadata().unwrap().len());
     let (other, entry) = entries.collect_tuple().unwrap();
     let whole = fs::read(&entry).unwrap();
@@ -289,7 +289,7 @@ fn what_a_killed_run_left_in_the_cache_is_removed() {
     let check = cached_failure(&root);
     check();
     let [abandoned, in_use] =
-        ["a", "b"].map(|it| root.write(format!("cache/layers-v1/.tmp{it}"), "half"));
+        ["a", "b"].map(|it| root.write(format!("cache/layers-v2/.tmp{it}"), "half"));
     let writer = fs::File::open(&in_use).unwrap();
     writer.lock().unwrap();
     check();

@@ -97,7 +97,7 @@ fn a_rebuild_downloads_only_its_new_layer() {
     assert_eq!(downloads("image APP:v1", &[]), 1);
     assert_eq!(downloads("image APP:v1", &[]), 0);
     assert_eq!(downloads("image APP:v2", &["missing-library"]), 1);
-    for pack in std::fs::read_dir(registry.root.path("home/.cache/stackcheck/layers-v1")).unwrap() {
+    for pack in std::fs::read_dir(registry.root.path("home/.cache/stackcheck/layers-v2")).unwrap() {
         std::fs::write(pack.unwrap().path(), "damaged").unwrap();
     }
     assert_eq!(downloads("image APP:v2", &["missing-library"]), 2);
@@ -169,7 +169,7 @@ fn a_layer_that_never_arrives_whole_is_refused_and_not_cached() {
     assert_mentions(refusal(&mut changed.command("image APP:v1")), &["do not have the digest"]);
     for registry in [cut, changed] {
         assert_eq!(
-            std::fs::read_dir(registry.root.path("home/.cache/stackcheck/layers-v1"))
+            std::fs::read_dir(registry.root.path("home/.cache/stackcheck/layers-v2"))
                 .unwrap()
                 .count(),
             0

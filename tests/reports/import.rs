@@ -57,7 +57,7 @@ fn pin(root: &Root, line: &str, name: &str) {
 #[test]
 fn nothing_to_import() {
     let root = scripted();
-    root.with_code("plain", "").install();
+    root.with_code("_private", "").install();
     pin(&root, "env env --no-host --import", "nothing");
 }
 

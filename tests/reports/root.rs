@@ -71,7 +71,7 @@ impl Root {
         let cuda = variant.strip_prefix("cu").map_or("None".into(), dotted);
         self.package("torch", release)
             .text("torch/version.py", &format!("__version__ = '{build}'\ncuda = {cuda}\n"))
-            .text("torch/__init__.py", "from torch._C import *\n")
+            .text("torch/__init__.py", crate::support::TORCH_INIT)
             .object("torch/lib/libc10.so", library().defines(symbol))
             .object("torch/_C.abi3.so", core.needs("libc10.so").rpath("$ORIGIN/lib"))
     }

@@ -115,7 +115,9 @@ fn torch_itself_and_a_package_that_guards_against_it() {
     root.torch_with_core("2.10.0+cu128", NEW, broken(module("_C")))
         .object("torch/lib/liblinalg.so", plug_in.flag(&root.versioned("libf.so", "V_2")))
         .install();
-    root.install("torchao", extension("ops", OLD));
+    root.with_code("torchao", "try: from . import ops\nexcept Exception: pass")
+        .object("torchao/ops.abi3.so", extension("ops", OLD))
+        .install();
     root.env("").pin("torch_itself");
 }
 

@@ -209,7 +209,7 @@ fn a_namespace_behind_a_path_file_is_scanned_and_a_build_folder_is_not() {
     env.write("checkout/company/p/__init__.py", "\u{feff}from . import ops");
     module("fine").build(&env, "checkout/company/p/fine.abi3.so");
     broken().build(&env, "checkout/company/p/ops.abi3.so");
-    assert_eq!(env.check().only("error", "missing-library")["rule"], "imported-by-package");
+    assert_eq!(env.check().only("error", "missing-library")["rule"], "ends-import");
 }
 
 #[test]
@@ -261,6 +261,7 @@ fn what_every_run_leaves_out_takes_one_line() {
     let text = env.command(&[]).run().stdout;
     let section: Vec<_> =
         text.lines().skip_while(|line| !line.starts_with("Not checked")).take(3).collect();
-    let standing = "Not checked: host, python-code, struct-layouts, static-tls, gpu-code, import (--verbose says why)";
+    let standing =
+        "Not checked: host, struct-layouts, static-tls, gpu-code, import (--verbose says why)";
     assert_eq!(section, [standing, "  requirements: could not parse `what is this?` of p", ""]);
 }

@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use sha2::{Digest, Sha256};
 
-use crate::support::{Report, Run, Scratch, stackcheck};
+use crate::support::{Report, Run, Scratch, TORCH_INIT, stackcheck};
 
 pub const SITE: &str = "env/lib/python3.11/site-packages";
 /// Exported by torch up to 2.9.1, and from 2.10.0 on.
@@ -163,7 +163,7 @@ impl Env {
                 "torch/version.py",
                 &format!("__version__ = '{build}'\ncuda: Optional[str] = {cuda}\n"),
             )
-            .text("torch/__init__.py", "from torch._C import *\n")
+            .text("torch/__init__.py", TORCH_INIT)
             .object("torch/lib/libc10.so", object().defines(symbol))
             .object(
                 "torch/_C.cpython-311-x86_64-linux-gnu.so",

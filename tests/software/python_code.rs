@@ -1,4 +1,4 @@
-//! `--entry` evaluates Python code. `src/python/import/differential` tests the evaluation itself.
+//! Entry points' Python code is evaluated. `src/python/import/differential` tests the evaluation itself.
 
 use serde_json::json;
 
@@ -88,26 +88,6 @@ fn a_script_and_a_console_script_run_as_main() {
     let outcome = env.command(&["--entry", "absent.py"]).run();
     assert_eq!(outcome.status, 2);
     assert_mentions(outcome.stderr, &["no script absent.py"]);
-}
-
-#[test]
-fn a_library_that_an_entry_point_surely_loads_is_required() {
-    let forms = [
-        "import sys\nif sys.platform == 'linux':\n    from . import _fast\n",
-        "import importlib\ndef load():\n    importlib.import_module('p._fast')\nload()\n",
-        "import ctypes, os\nctypes.CDLL(os.path.join(os.path.dirname(__file__), '_fast.abi3.so'))\n",
-    ];
-    for form in forms {
-        let caught =
-            format!("try:\n    {}\nexcept Exception:\n    pass\n", form.replace('\n', "\n    "));
-        for (code, fails) in [(form, true), (&caught, false)] {
-            let env = Env::new();
-            let package = env.package("p", "1").text("p/__init__.py", code);
-            let package = package.object("p/_fast.abi3.so", module("_fast").needs("libabsent.so"));
-            package.object("p/_other.abi3.so", module("_other")).install();
-            assert_eq!(run(&env, "p").codes("error") == ["missing-library"], fails, "{code}");
-        }
-    }
 }
 
 #[test]
@@ -232,4 +212,105 @@ fn a_script_that_does_not_parse_does_not_pass() {
     let outcome = env.command(&["--entry", &env.text("old.py")]).run();
     assert_eq!(outcome.status, 2);
     assert_mentions(outcome.stderr, &["old.py", "syntax error in line 2"]);
+}
+
+#[test]
+fn a_name_that_a_release_of_torch_is_recorded_to_lack_is_missing() {
+    for (version, code, errors) in [
+        ("2.5.1+cu124", "torch.int1", &["missing-name"][..]),
+        ("2.6.0+cu124", "torch.int1", &[]),
+        ("2.5.1+cu124", "torch.uint1", &[]),
+        ("2.5.1+cu124", "hasattr(torch, 'int1') and torch.int1", &[]),
+        ("2.5.1+cu124", "torch.int1 = None\ntorch.int1", &[]),
+    ] {
+        let env = with_app(&format!("import torch\n{code}\n"));
+        env.torch(version, OLD).text("torch/__init__.py", "from torch._C import *\n").install();
+        assert_eq!(run(&env, "app").codes("error"), errors, "{version}: {code}");
+    }
+}
+
+#[test]
+fn a_version_that_compiled_code_refuses_is_an_error() {
+    for (pyarrow, numpy, fails) in
+        [("26.0.0", "1.26.4", true), ("26.0.0", "2.0.0", false), ("25.0.1", "1.26.4", false)]
+    {
+        let env = Env::new();
+        env.package("pyarrow", pyarrow).text("pyarrow/__init__.py", "x = 1").install();
+        env.check().assert_clean();
+        env.package("numpy", numpy).text("numpy/__init__.py", "x = 1").install();
+        assert_eq!(env.check().codes("error") == ["version-refused"], fails, "{pyarrow} {numpy}");
+    }
+}
+
+#[test]
+fn two_packages_that_overwrite_each_others_code_are_the_cause() {
+    let env = Env::new();
+    let first = env.package("first", "1").text("shared/__init__.py", "def encode(): pass\n");
+    first.text("shared/tools.py", "from . import encode\n").install();
+    env.package("app", "1").text("app.py", "import shared.tools\n").install();
+    env.check().assert_clean();
+    env.package("second", "0.5").text("shared/__init__.py", "x = 1\n").install();
+    let report = env.check();
+    let finding = report.only("error", "file-overwritten");
+    assert_mentions(finding, &["second 0.5 overwrote 1 Python file of first 1", "shared.encode"]);
+    assert!(commands(finding, 0).is_empty());
+}
+
+#[test]
+fn later_python_code_beside_an_earlier_module_is_an_error() {
+    let install = |env: &Env, name: &str, version: &str| {
+        let package =
+            env.package(name, version).text("cv2/__init__.py", &format!("v = '{version}'"));
+        let package =
+            package.object("cv2/cv2.abi3.so", module("cv2").defines(&name.replace('-', "_")));
+        if version == "4.10" { package.text("cv2/typing.py", "x = 1") } else { package }.install();
+    };
+    let (older, newer) = (("opencv-python", "4.5"), ("opencv-python-headless", "4.10"));
+    for (order, severity) in [([newer, older], "error"), ([older, newer], "warning")] {
+        let env = Env::new();
+        order.iter().for_each(|(name, version)| install(&env, name, version));
+        env.check().only(severity, "file-overwritten");
+    }
+}
+
+#[test]
+fn a_module_stays_imported_after_its_folder_has_left_the_path() {
+    let code = "import sys\nsaved = sys.path\nsys.path = [sys.argv[0]]\nFIRST\nsys.path = saved\nimport vendored\n";
+    run(&with_app(&code.replace("FIRST", "import vendored")), "app").assert_clean();
+    run(&with_app(&code.replace("FIRST", "")), "app").only("error", "missing-module");
+}
+
+#[test]
+fn the_packages_of_a_namespace_may_share_its_init() {
+    let env = Env::new();
+    for (name, version) in [("a", "1"), ("bb", "2")] {
+        let package = env.package(&format!("ns-{name}"), version);
+        package
+            .text("ns/__init__.py", &format!("# {name}"))
+            .text(&format!("ns/{name}.py"), "")
+            .install();
+    }
+    env.check().assert_clean();
+}
+
+#[test]
+fn a_long_function_keeps_the_effects_of_its_imports_and_calls() {
+    let filler = "    value = compute(value, option=1)\n".repeat(200);
+    for (step, errors) in
+        [("shim()", &[][..]), ("import compat", &[]), ("pass", &["missing-module"])]
+    {
+        let shim = "import sys\ndef shim(): sys.modules['gone'] = sys\n";
+        let env = with_app(&format!(
+            "{shim}def setup(value):\n{filler}    {step}\nsetup(0)\nimport gone\n"
+        ));
+        env.package("compat", "1").text("compat.py", &format!("{shim}shim()")).install();
+        assert_eq!(run(&env, "app").codes("error"), errors, "{step}");
+    }
+}
+
+#[test]
+fn a_file_that_declares_another_encoding_is_read() {
+    let env = with_app("");
+    env.write(format!("{SITE}/app/core.py"), b"# coding: latin-1\nname = '\xe9'\nimport absent\n");
+    run(&env, "app").only("error", "missing-module");
 }

@@ -73,6 +73,10 @@ fn siblings_and_declared_dependencies_count_as_loadable() {
     };
     let with_siblings = || {
         package()
+            .text(
+                "p/__init__.py",
+                "import ctypes\nctypes.CDLL(find_libraries())\nfrom . import ops",
+            )
             .object("p/lib/libp.so", object())
             .object("p/lib/libglobal.so", object().defines("late"))
     };

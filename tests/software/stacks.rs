@@ -344,7 +344,7 @@ fn a_dependent_is_followed_into_the_subpackage_that_it_imports() {
     install_user("import base.util");
     env.check().only("warning", "missing-library");
     install_user("import base.core.types as types");
-    assert_eq!(env.check().only("error", "missing-library")["rule"], "imported-by-dependent");
+    assert_eq!(env.check().only("error", "missing-library")["rule"], "ends-entry");
 }
 
 #[test]
@@ -357,7 +357,7 @@ fn a_module_that_only_a_dependent_imports_is_required() {
         .install();
     env.check().assert_clean();
     env.package("x", "1").text("x/__init__.py", "import xlib.core").requires("xlib").install();
-    assert_eq!(env.check().only("error", "missing-library")["rule"], "imported-by-dependent");
+    assert_eq!(env.check().only("error", "missing-library")["rule"], "ends-entry");
 }
 
 #[test]
@@ -429,4 +429,30 @@ fn a_lost_module_is_an_error_whatever_its_name() {
     env.check().only("warning", "file-missing");
     std::fs::remove_file(env.in_site("jit/libjit.so")).unwrap();
     assert_eq!(env.check().codes("error"), ["file-missing"]);
+}
+
+#[test]
+fn a_library_that_is_opened_without_its_version_is_not_fixed_by_a_wheel() {
+    let env = Env::new();
+    let package = env.package("paddlepaddle-gpu", "2.6.2").text("paddle/__init__.py", "x = 1");
+    package.object("paddle/libs/libphi.so", object().runpath("$ORIGIN")).install();
+    let check = || env.command(&["--gpu", "a100"]).report();
+    let report = check();
+    let finding = report.only("error", "runtime-library-missing");
+    assert_mentions(finding, &["libcublas.so", "development package"]);
+    assert!(commands(finding, 0).is_empty());
+    object().build(&env, &format!("{SITE}/paddle/libs/libcublas.so"));
+    check().assert_clean();
+}
+
+#[test]
+fn a_video_library_that_an_import_needs_is_listed_unless_it_is_found() {
+    let env = Env::new();
+    let version_check = module("VersionCheck").runpath("$ORIGIN");
+    let package =
+        env.package("pynvvideocodec", "3.0.0").text("PyNvVideoCodec/__init__.py", "x = 1");
+    package.object("PyNvVideoCodec/VersionCheck.abi3.so", version_check).install();
+    assert_mentions(env.check().skipped("runtime-libraries").unwrap(), &["libnvidia-encode.so.1"]);
+    object().build(&env, &format!("{SITE}/PyNvVideoCodec/libnvidia-encode.so.1"));
+    assert_eq!(env.check().skipped("runtime-libraries"), None);
 }

@@ -196,7 +196,6 @@ fn an_index_of_the_first_format_still_opens() {
 #[test]
 fn what_torch_preloads_is_there_for_extensions() {
     let env = Env::new();
-    let init = "def _preload_cuda_deps():\n  open('/proc/self/maps')\n  _preload_cuda_deps('cuda_nvrtc', 'libnvrtc.so.*[0-9]')\n  except OSError";
     let torch =
         || env.torch("2.9.1+cu128", OLD).object("torch/lib/libtorch_global_deps.so", object());
     let nvrtc = env
@@ -208,7 +207,72 @@ fn what_torch_preloads_is_there_for_extensions() {
         .install();
     torch().install();
     env.check().only("error", "library-off-path");
-    torch().text("torch/__init__.py", init).install();
+    // The library that decides whether torch preloads is not loaded.
+    torch().text("torch/__init__.py", &preloading_init("libcudart.so")).install();
+    env.check().only("error", "library-off-path");
+    torch().text("torch/__init__.py", &preloading_init("libtorch_global_deps.so")).install();
+    env.check().assert_clean();
+}
+
+/// Preloads NVRTC if a loaded file's path has `guard`, or if the loader's error names NVRTC.
+fn preloading_init(guard: &str) -> String {
+    format!(
+        "import ctypes, glob, os, sys
+def preload():
+    for root in sys.path:
+        for path in glob.glob(os.path.join(root, 'nvidia', '*', 'lib', 'libnvrtc.so.*[0-9]')):
+            ctypes.CDLL(path)
+def load(deps):
+    try:
+        ctypes.CDLL(deps, mode=ctypes.RTLD_GLOBAL)
+        with open('/proc/self/maps') as maps:
+            if '{guard}' in maps.read():
+                preload()
+    except OSError as error:
+        if 'libnvrtc' not in error.args[0]:
+            raise
+        preload()
+        ctypes.CDLL(deps, mode=ctypes.RTLD_GLOBAL)
+load(os.path.join(os.path.dirname(__file__), 'lib', 'libtorch_global_deps.so'))
+from torch._C import *
+"
+    )
+}
+
+#[test]
+fn torch_retries_only_after_the_errors_that_its_code_expects() {
+    let env = Env::new();
+    env.package("nvidia-cuda-nvrtc-cu12", "12.8.93")
+        .object("nvidia/cuda_nvrtc/lib/libnvrtc.so.12", object().runpath("$ORIGIN"))
+        .object("nvidia/cuda_nvrtc/lib/libnvrtc-builtins.so.12.8", object())
+        .object("nvidia/cuda_nvrtc/lib/libother.so.1", object())
+        .install();
+    let install = |needed| {
+        env.torch("2.9.1+cu128", OLD)
+            .object("torch/lib/libtorch_global_deps.so", object().needs(needed))
+            .text("torch/__init__.py", &preloading_init("nothing"))
+            .install()
+    };
+    install("libnvrtc.so.12");
+    env.check().assert_clean();
+    install("libother.so.1");
+    assert_mentions(env.check().only("error", "library-off-path"), &["libother.so.1"]);
+}
+
+#[test]
+fn a_declared_library_counts_as_preloaded_only_if_the_import_could_open_it() {
+    let env = Env::new();
+    env.package("blas-libs", "1").object("blas_libs/libblas9.so.1", object()).install();
+    let install = |init| {
+        env.package("solver", "1")
+            .requires("blas-libs")
+            .object("solver/core.abi3.so", module("core").needs("libblas9.so.1"))
+            .text("solver/__init__.py", init)
+            .install()
+    };
+    install("from . import core");
+    assert_mentions(env.check().only("error", "library-off-path"), &["libblas9.so.1"]);
+    install("import ctypes\nctypes.CDLL(find_blas())\nfrom . import core");
     env.check().assert_clean();
 }
 
@@ -219,7 +283,9 @@ fn preloads_that_are_not_understood_are_reported() {
         || env.torch("2.9.1+cu128", OLD).object("torch/lib/libtorch_global_deps.so", object());
     torch().install();
     assert_eq!(env.check().skipped("torch-preloads"), None);
-    torch().text("torch/__init__.py", "for path in find('nvidia'): CDLL(path)").install();
+    torch()
+        .text("torch/__init__.py", "import ctypes\nfor path in find('nvidia'): ctypes.CDLL(path)")
+        .install();
     assert_mentions(env.check().skipped("torch-preloads").unwrap(), &["not understood"]);
 }
 
@@ -227,14 +293,14 @@ fn preloads_that_are_not_understood_are_reported() {
 fn twice_verbose_traces_reads_searches_and_rules() {
     let env = mismatched("2.10.0+cu128");
     let (once, twice) = (env.command(&["-v"]).run(), env.command(&["-vv"]).run());
-    assert_mentions(&once.stdout, &["cannot-bind-to-torch: it links to torch"]);
+    assert_mentions(&once.stdout, &["ends-entry: `import kernels` always loads it"]);
     assert_eq!((once.stderr.as_str(), &once.stdout), ("", &twice.stdout));
     let has = |action: &str, subject| {
         twice.stderr.lines().any(|line| line.starts_with(action) && line.contains(subject))
     };
     assert!(has("read", "kernels/ops.abi3.so"), "{}", twice.stderr);
     assert!(has("searched", "libc10.so"), "{}", twice.stderr);
-    assert!(has("decided", "cannot-bind-to-torch"), "{}", twice.stderr);
+    assert!(has("decided", "ends-entry"), "{}", twice.stderr);
 }
 
 #[test]

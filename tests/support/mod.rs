@@ -12,6 +12,15 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
+/// Opens torch's dependencies, if the test gives it any, and then its core.
+pub const TORCH_INIT: &str = "\
+import ctypes, os
+deps = os.path.join(os.path.dirname(__file__), 'lib', 'libtorch_global_deps.so')
+if os.path.exists(deps):
+    ctypes.CDLL(deps, mode=ctypes.RTLD_GLOBAL)
+from torch._C import *
+";
+
 pub const BINARY: &str = env!("CARGO_BIN_EXE_stackcheck");
 
 /// A folder that is removed when the test ends.

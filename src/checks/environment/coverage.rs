@@ -2,8 +2,10 @@
 
 use super::torch_mismatch;
 use crate::checks::{Check, Findings, Setting, Skipped};
-use crate::python::import::{Frame, Outcome};
+use crate::matrix::libraries;
+use crate::python::import::{Cause, Failure, Frame, Outcome};
 use crate::stack::survey::Survey;
+use crate::stack::survey::dlopen_inference::DlopenImpact;
 use crate::stack::survey::entry_imports::EntryImports;
 use crate::stack::survey::interpreter::InterpreterError;
 use crate::text::list_first;
@@ -44,6 +46,7 @@ pub fn check(survey: &Survey) -> Findings {
     gaps.add(listing(Check::Requirements, "could not parse", unparsed));
     let reason = "it is not known which libraries this release opens by name:";
     gaps.add(listing(Check::RuntimeLibraries, reason, &survey.packages_with_unknown_dlopens));
+    gaps.add(assumed_driver_libraries(survey));
     gaps.add(python_code(survey));
     gaps.add(struct_layouts());
     let (check, reason) = match survey.environment.installation.is_program {
@@ -92,11 +95,27 @@ pub fn struct_layouts() -> Skipped {
         .routine()
 }
 
+/// Lists the driver's libraries that a package opens as it is imported, and that were not found. A
+/// container often has libcuda, and not those for video.
+fn assumed_driver_libraries(survey: &Survey) -> Option<Skipped> {
+    let assumed = survey.dlopens.iter().filter(|it| {
+        it.caller.impact() == Some(DlopenImpact::Import)
+            && libraries::is_driver_library(&it.name)
+            && it.load.group.is_empty()
+    });
+    let reason = "an import fails unless the driver supplies";
+    listing(
+        Check::RuntimeLibraries,
+        reason,
+        assumed.map(|it| format!("{} (for {})", it.name, it.caller.name())),
+    )
+}
+
 /// Lists what the evaluation of the entry points had to leave out.
 fn python_code(survey: &Survey) -> Vec<Skipped> {
-    let EntryImports { evaluation, summarised, lacks_python_version, .. } = &survey.imports;
+    let EntryImports { evaluation, outlined, lacks_python_version, .. } = &survey.imports;
     if evaluation.outcomes.is_empty() && !lacks_python_version {
-        let skipped = Skipped::new(Check::PythonCode, "no entry point is named; name one with");
+        let skipped = Skipped::new(Check::PythonCode, "no entry point was found; name one with");
         let is_python = !survey.environment.installation.is_program;
         return Vec::from_iter(is_python.then(|| skipped.naming(Setting::ENTRY).routine()));
     }
@@ -113,6 +132,11 @@ fn python_code(survey: &Survey) -> Vec<Skipped> {
                 "`{entry}` fails at {at}, unless what it does at {unfollowed} prevents that"
             ))
         }
+        Outcome::Fails(Failure { cause: Cause::MissingModule { name, .. }, traceback, .. })
+            if traceback.is_empty() =>
+        {
+            Some(format!("the entry point {name} is not on the import path"))
+        }
         Outcome::NoFailure | Outcome::Fails(_) => None,
     });
     let reasons = [
@@ -121,9 +145,9 @@ fn python_code(survey: &Survey) -> Vec<Skipped> {
     ];
     let reasons =
         reasons.into_iter().filter(|(applies, _)| *applies).map(|(_, reason)| reason.to_owned());
-    let reason = "Python code is checked only once it is installed:";
+    let reason = "no import was checked, since an export of format 1 lacks the code of";
     let skipped = unexplained.chain(reasons).map(|reason| Skipped::new(Check::PythonCode, reason));
-    skipped.chain(listing(Check::PythonCode, reason, summarised)).collect()
+    skipped.chain(listing(Check::PythonCode, reason, outlined)).collect()
 }
 
 fn driver(survey: &Survey) -> Option<Skipped> {

@@ -8,11 +8,22 @@ use crate::python::import::Frame;
 use crate::python::inspect::PackageId;
 use crate::stack::survey::Survey;
 use crate::stack::survey::entry_imports::ImportFailure;
+use crate::stack::survey::entry_points::EntryRole;
 use crate::text::first_lines;
 
 const RAISED_BY_ENTRY: SeverityRule = SeverityRule::error(
     "raised-by-entry",
     "an entry point surely runs the line, and nothing catches the error",
+);
+
+const RAISED_BY_SIDE_ENTRY: SeverityRule = SeverityRule::warning(
+    "raised-by-side-entry",
+    "only a further module or console script of a package fails, which you may never run",
+);
+
+const NEEDS_EXTRA: SeverityRule = SeverityRule::note(
+    "side-entry-needs-extra",
+    "only a further module or console script of a package lacks it, as many do without an extra",
 );
 
 #[derive(Serialize)]
@@ -46,12 +57,19 @@ pub fn describe(survey: &Survey, failure: &ImportFailure, code: Code, message: S
     let ImportFailure { entry, failure: raised, at, consumer, provider, .. } = failure;
     let provider_name = provider.iter().map(|package| package.name.clone());
     let is_unmet = |name: &String| meet_requirement(survey, failure, name).is_some();
+    let lacks_package = code == Code::MissingModule && provider.is_none();
+    let rule = match failure.role {
+        EntryRole::Secondary if lacks_package => NEEDS_EXTRA,
+        role if role.is_optional(lacks_package) => RAISED_BY_SIDE_ENTRY,
+        _ => RAISED_BY_ENTRY,
+    };
     let mut fault = Fault::new(code, ())
         .in_package(consumer.clone())
         .involving(provider_name.clone())
-        .rule(RAISED_BY_ENTRY)
+        .rule(rule)
         .explains(provider_name.clone().filter(is_unmet).map(Cause::Package))
-        .follows_from(provider_name.map(Cause::Hidden));
+        .follows_from(provider_name.map(Cause::Hidden))
+        .follows_from(failure.top_level_modules().map(|name| Cause::Module(name.into())));
     fault.failing_entry = Some(entry.clone());
 
     let relative = |frame: &Frame| survey.environment.display_path(&frame.file);
@@ -65,7 +83,10 @@ pub fn describe(survey: &Survey, failure: &ImportFailure, code: Code, message: S
         .finding(message)
         .at(&at.file, at.line as usize)
         .detail("fails", format!("`{entry}`"))
-        .detail("through", modules.dedup().join(" > "))
+        .detail(
+            "through",
+            format!("{}, line {}", modules.chain([&at.module]).dedup().join(" > "), at.line),
+        )
         .details("says", raised.message.as_deref().map(|text| first_lines(text.trim())))
         .evidence(Evidence {
             entry: entry.to_string(),

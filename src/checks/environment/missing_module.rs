@@ -52,6 +52,7 @@ pub fn check(survey: &Survey) -> Vec<Finding> {
         let lost_files =
             lost_files.filter(|file| is_this_module(&survey.environment.display_path(&file.path)));
         let finding = describe(survey, failure, Code::MissingModule, message)
+            .follows_from([Cause::Package(normalise(module))])
             .follows_from(lost_files.map(|file| Cause::File(file.path.clone())));
         Some(finding.evidence(Evidence { module }).fixes(fixes))
     });

@@ -10,7 +10,8 @@ use crate::text::{count, list};
 
 pub fn check(survey: &Survey) -> Vec<Finding> {
     let harmless = (survey.integrity.conflicts.iter())
-        .filter(|file| matches!(file_owners::classify(survey, file), Overlap::Harmless));
+        .filter(|file| matches!(file_owners::classify(survey, file), Overlap::Harmless))
+        .filter(|file| !survey.mixed_modules.iter().any(|it| it.is_between(&file.claimants)));
     let groups = group_by(harmless, |file| package_names(file));
     groups.iter().map(|files| describe(files, survey)).collect()
 }

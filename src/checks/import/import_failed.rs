@@ -10,8 +10,10 @@ use crate::checks::{
 use crate::machine::probes::child::Finished;
 use crate::machine::probes::import::Event;
 use crate::matrix::libraries;
+use crate::python::import::Entry;
 use crate::python::inspect::PackageId;
 use crate::stack::survey::Survey;
+use crate::stack::survey::entry_points::EntryRole;
 use crate::text::first_lines;
 
 const BUNDLED_EXTRA: SeverityRule = SeverityRule::warning(
@@ -45,7 +47,7 @@ pub fn check(survey: &Survey, run: &ImportRun, is_expected: bool) -> Findings {
             findings.skip(Check::Import, reason);
             continue;
         }
-        let is_extra = !run.is_named && is_bundled_extra(survey, module, answers);
+        let is_extra = !run.is_named && is_extra(survey, module, error, answers);
         let evidence = Evidence {
             module,
             predicted: is_expected && !is_extra,
@@ -67,7 +69,7 @@ pub fn check(survey: &Survey, run: &ImportRun, is_expected: bool) -> Findings {
         ));
     }
     if answers.iter().all(|event| matches!(event, Event::Starting { .. } | Event::Loaded { .. })) {
-        let reason = "nothing here links to torch; name the modules after";
+        let reason = "no entry point was found; name the modules after";
         findings.add(Skipped::new(Check::Import, reason).naming(Setting::IMPORT));
     }
     findings
@@ -83,7 +85,7 @@ fn describe(
     let Evidence { module, predicted, .. } = evidence;
     let explain = "pipe the traceback to `stackcheck explain -`; --format json has it whole";
     let (surprise, advice) = if is_extra {
-        let surprise = "its files showed no fault, and it is not its package's only module";
+        let surprise = "it is not its package's only module";
         (Some(surprise), format!("if you use it, {explain}"))
     } else if is_absent {
         (None, "check its name, or install it".into())
@@ -107,6 +109,17 @@ fn missing_driver_library(traceback: &str) -> Option<&str> {
     let pieces = traceback.split(": cannot open shared object file").tuple_windows();
     let mut names = pieces.filter_map(|(before, _)| before.rsplit([' ', '\n']).next());
     names.find(|name| libraries::is_driver_library(name))
+}
+
+/// Returns whether a package is of use even though this module, which nobody named, fails.
+fn is_extra(survey: &Survey, module: &str, error: &str, events: &[Event]) -> bool {
+    match survey.imports.roles.get(&Entry::Module(module.into())) {
+        Some(EntryRole::MainModule) => false,
+        Some(role) if module.contains('.') || package_of(survey, module).is_none() => {
+            role.is_optional(error.contains("No module named"))
+        }
+        _ => is_bundled_extra(survey, module, events),
+    }
 }
 
 /// Wheels bundle secondary modules with needs of their own, such as a compiler. A module counts as one

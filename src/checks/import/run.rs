@@ -17,8 +17,8 @@ pub struct ImportRun {
     pub assumes_driver: bool,
 }
 
-/// Returns the modules to import if the user names none: torch, the packages that link to it, and any
-/// that are predicted to fail.
+/// Returns the modules to import if the user names none: the default entry points, torch, the
+/// packages that link to it, and any that are predicted to fail.
 pub fn default_modules(survey: &Survey) -> Vec<String> {
     let modules = (survey.objects.iter())
         .filter(|it| it.links_to_torch() || is_predicted_to_fail(it) || it.needs_numpy_1)
@@ -26,7 +26,16 @@ pub fn default_modules(survey: &Survey) -> Vec<String> {
             it.need.as_ref().and_then(|it| it.importer.as_deref()).unwrap_or(it.file.top_level())
         })
         .filter(|name| !name.contains('-'));
-    survey.torch().map(|_| "torch").into_iter().chain(modules).unique().map_into().collect()
+    let entries = survey.imports.evaluation.outcomes.iter().filter_map(|(entry, _)| entry.module());
+    survey
+        .torch()
+        .map(|_| "torch")
+        .into_iter()
+        .chain(entries)
+        .chain(modules)
+        .unique()
+        .map_into()
+        .collect()
 }
 
 pub(super) fn is_predicted_to_fail(object: &SharedObject) -> bool {

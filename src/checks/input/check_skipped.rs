@@ -35,7 +35,7 @@ pub fn check(
         Check::Command => {
             "start the image's program by its path, from a script that can be followed"
         }
-        Check::PythonCode => "name `entries`, and check an installed environment or an image",
+        Check::PythonCode => "name `entries`, or change what the report says was not followed",
         Check::Requirements => "fix the requirements",
         _ => "describe the target more fully",
     };

@@ -32,8 +32,8 @@ impl MatrixArgs {
 pub struct SurveyArgs {
     #[command(flatten)]
     matrix: MatrixArgs,
-    /// A module that you will import, or a script or a console script that you will run. Its Python
-    /// code is checked, and a fault that no entry point reaches is a warning at most
+    /// A module that you will import, or a script or a console script that you will run. The Python
+    /// code of entry points is checked, and a fault that none reaches is a warning at most
     /// [default: the project's dependencies, else the packages that nothing requires]
     #[arg(long, value_name = "ENTRY", value_delimiter = ',', value_parser = parse_entry)]
     entry: Vec<String>,

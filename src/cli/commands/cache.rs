@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::{AtPath, Error, Result};
+use crate::packaging::summaries::Cache;
 use crate::packaging::summaries::bundle::Bundle;
-use crate::packaging::summaries::{Cache, CacheBucket};
 use crate::source::{Blob, paths, saving};
 use crate::text::count;
 
@@ -12,7 +12,7 @@ use crate::text::count;
 pub enum Action {
     /// Print the cache's folder
     Dir,
-    /// Remove every summary
+    /// Remove every summary, parsed module and image layer
     Clean,
     /// Write the cache as one file, for a machine with no network
     Export {
@@ -54,6 +54,6 @@ fn import(cache: &Cache, file: &Path) -> Result<usize> {
     bundle.summaries().try_fold(0, |number, entry| {
         let (wheel, summary) =
             entry.map_err(|why| Error::invalid(file, format!("it is damaged ({why})")))?;
-        cache.write(CacheBucket::Summaries, wheel, &summary).map(|()| number + 1)
+        cache.import(wheel, &summary).map(|()| number + 1)
     })
 }

@@ -152,6 +152,7 @@ impl<'a> Checker<'a> {
         for failure in &survey.imports.failures {
             failing.retain(|package| !failure.packages.contains(package));
         }
+        failing.retain(|package| !survey.imports.reached.contains(package));
         if failing.is_empty() {
             return Ok(findings);
         }
@@ -160,7 +161,6 @@ impl<'a> Checker<'a> {
         // A script may use any package that the user has installed.
         if survey.imports.evaluation.outcomes.iter().any(|(entry, _)| entry.module().is_none()) {
             modules.clear();
-            failing.retain(|package| !survey.imports.reached.contains(package));
         }
         let unreached = reach::unreached(&view, &survey.markers, &modules, failing);
         let is_unreached = |it: &AnyFault| it.trigger().is_some_and(|it| unreached.contains(it));

@@ -30,8 +30,8 @@ pub struct Options {
     /// Read everything from under this folder, and run no probe
     #[arg(long, value_name = "DIR")]
     pub root: Option<PathBuf>,
-    /// Confirm by importing these modules [default: each --entry, else torch and what links to
-    /// it]. This runs their code
+    /// Confirm by importing these modules [default: the entry points and, if none is named, what
+    /// links to torch]. This runs their code
     #[arg(long, value_name = "MODULES", num_args = 0.., value_delimiter = ',', value_parser = parse_module_name, conflicts_with = "root")]
     pub import: Option<Vec<String>>,
     /// The timeout for the import and for each probe [default: 120 and 60]

@@ -27,6 +27,9 @@ pub struct Page<Text> {
     pub what: Text,
     pub why: Text,
     pub fix: Text,
+    /// A Markdown list of the check's own severity rules, which only the docs show.
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub severity: Option<Text>,
 }
 
 /// The layers of the stack from the bottom up, so that causes sort before their consequences.

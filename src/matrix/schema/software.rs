@@ -71,6 +71,7 @@ pub struct Packages {
     pub files: Vec<FileRule>,
     pub opens: Vec<DlopenRule>,
     pub companions: Vec<Companions>,
+    pub version_checks: Vec<VersionCheck>,
     pub preferred: Vec<PreferredPackage>,
     pub exact_builds: Vec<ExactBuild>,
     pub compilers: Vec<CompilerRule>,
@@ -132,6 +133,18 @@ pub struct DlopenRule {
     /// Whether the package is also used without a GPU, so that all the libraries may be missing.
     #[serde(default)]
     pub also_for_cpu: bool,
+    pub reason: String,
+}
+
+/// A check of another package's version that compiled code makes as it is imported.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct VersionCheck {
+    pub package: String,
+    pub versions: String,
+    /// The other package, which need not be installed.
+    pub of: String,
+    pub accepts: String,
     pub reason: String,
 }
 

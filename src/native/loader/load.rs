@@ -51,6 +51,31 @@ pub struct MissingSymbol {
     pub library: Option<String>,
 }
 
+impl LoadError {
+    /// Returns what `dlerror` would say, as far as programs look at that: the files that it names.
+    pub fn message(&self) -> String {
+        let object = self.object.as_ref().map(|it| it.path.to_string_lossy()).unwrap_or_default();
+        match &self.failure {
+            LoadErrorKind::Library { name, .. } => {
+                format!("{name}: cannot open shared object file")
+            }
+            LoadErrorKind::Version { version, provider, .. } => {
+                let provider = provider.path.display();
+                format!("{provider}: version `{version}' not found (required by {object})")
+            }
+            LoadErrorKind::Symbols(symbols) if let Some(symbol) = symbols.first() => {
+                let version = symbol.version.as_ref().map(|it| format!(", version {it}"));
+                format!(
+                    "{object}: undefined symbol: {}{}",
+                    symbol.name,
+                    version.unwrap_or_default()
+                )
+            }
+            _ => format!("{object}: cannot be loaded"),
+        }
+    }
+}
+
 impl LoadErrorKind {
     pub fn symbols(&self) -> &[MissingSymbol] {
         if let Self::Symbols(symbols) = self { symbols } else { &[] }

@@ -8,11 +8,11 @@ use std::sync::LazyLock;
 
 use itertools::Itertools;
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 
 use super::cache::{Cache, CacheBucket};
 use super::encoding::{self, FORMAT};
-use crate::error::{Error, Result};
+use super::format_1;
+use crate::error::{AtPath, Error, Result};
 use crate::matrix;
 use crate::python::inspect::Summary;
 use crate::source::Sha256;
@@ -26,9 +26,9 @@ pub(super) static CATALOGUE: LazyLock<Bundle> = LazyLock::new(|| {
     Bundle::parse(include_bytes!("../../../matrix/catalogue.summaries")).unwrap_or_default()
 });
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub struct Bundle<'a> {
-    #[serde(borrow)]
+    format: u32,
     series: Vec<Vec<(Sha256, &'a [u8])>>,
 }
 
@@ -38,22 +38,24 @@ impl<'a> Bundle<'a> {
         let (format, body) = rest.split_at(memchr::memchr(b'\n', rest).map_or(0, |end| end + 1));
         let damaged = "the file is damaged or cut short";
         match String::from_utf8_lossy(format).trim().parse::<u32>() {
-            Ok(FORMAT) => postcard::from_bytes(body).map_err(|_| damaged.into()),
+            Ok(format @ 1..=FORMAT) => {
+                Ok(Self { format, series: postcard::from_bytes(body).map_err(|_| damaged)? })
+            }
             Ok(other) => Err(format!(
-                "a cache of format {other}, and this release reads format {FORMAT}; upgrade stackcheck"
+                "a cache of format {other}, and this release reads formats up to {FORMAT}; upgrade stackcheck"
             )),
             Err(_) => Err(damaged.into()),
         }
     }
 
-    /// Returns each wheel's hash and encoded summary, after checking that the summary decodes.
-    pub fn summaries(&self) -> impl Iterator<Item = io::Result<(Sha256, Vec<u8>)>> {
-        self.series.iter().flat_map(|series| {
-            series.iter().scan(Vec::new(), |previous, (wheel, frame)| {
-                Some(encoding::decompress(frame, previous).and_then(|summary| {
-                    encoding::deserialise(&summary)?;
-                    previous.clone_from(&summary);
-                    Ok((*wheel, summary))
+    /// Returns each wheel's hash and summary, migrated to the current format.
+    pub fn summaries(&self) -> impl Iterator<Item = io::Result<(Sha256, Summary)>> {
+        let decode = if self.format == 1 { format_1::migrate } else { encoding::deserialise };
+        self.series.iter().flat_map(move |series| {
+            series.iter().scan(Vec::new(), move |previous, (wheel, frame)| {
+                Some(encoding::decompress(frame, previous).and_then(|bytes| {
+                    *previous = bytes;
+                    Ok((*wheel, decode(previous)?))
                 }))
             })
         })
@@ -82,6 +84,14 @@ impl<'a> Bundle<'a> {
 }
 
 impl Cache {
+    /// Stores a summary from a bundle. An outline never replaces an entry.
+    pub fn import(&self, wheel: Sha256, summary: &Summary) -> Result<()> {
+        if summary.is_outline && self.read(CacheBucket::Summaries, wheel).is_some() {
+            return Ok(());
+        }
+        self.write(CacheBucket::Summaries, wheel, &encoding::serialise(summary).at(&self.root)?)
+    }
+
     /// Returns a bundle of the cached summaries, and their number. If there are `patterns`, only
     /// matching packages are included.
     pub fn export(&self, patterns: &[String]) -> Result<(Vec<u8>, usize)> {
@@ -124,10 +134,13 @@ mod tests {
     #[test]
     fn catalogue_has_current_format_and_fits_size_limit() {
         let file = include_bytes!("../../../matrix/catalogue.summaries");
-        assert!(file.len() <= 15_000_000);
+        assert!(file.len() <= 25_000_000);
         let catalogue = Bundle::parse(file).unwrap();
+        assert_eq!(catalogue.format, FORMAT);
         let newest = catalogue.series.iter().map(|series| catalogue.find(series[0].0).unwrap());
-        let names = newest.map(|bytes| encoding::deserialise(&bytes).unwrap().name).collect_vec();
+        let summaries = newest.map(|bytes| encoding::deserialise(&bytes).unwrap()).collect_vec();
+        assert!(summaries.iter().all(|summary| !summary.is_outline));
+        let names = summaries.into_iter().map(|summary| summary.name).collect_vec();
         assert!(names.contains(&"torch".into()) && names.contains(&"triton".into()), "{names:?}");
     }
 }

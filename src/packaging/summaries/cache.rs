@@ -13,7 +13,7 @@ use crate::text::printable;
 
 const ZSTD_LEVEL: i32 = 3;
 
-/// Increase this when the same wheel would give a different summary, to invalidate old entries.
+/// Increase this when the same input would give a different entry, to invalidate old entries.
 const REVISION: u32 = 2;
 
 #[derive(Debug)]
@@ -30,10 +30,13 @@ pub enum CacheBucket {
     Listings,
     /// The retained bytes of each image layer, keyed by the layer's digest.
     Layers,
+    /// The code of each installed Python file, keyed by the hash of its source.
+    Modules,
 }
 
 impl CacheBucket {
-    const ALL: [Self; 4] = [Self::Summaries, Self::Previews, Self::Listings, Self::Layers];
+    const ALL: [Self; 5] =
+        [Self::Summaries, Self::Previews, Self::Listings, Self::Layers, Self::Modules];
 
     /// Returns the name of the bucket's folder, without the format number.
     fn prefix(self) -> &'static str {
@@ -42,6 +45,7 @@ impl CacheBucket {
             Self::Previews => "previews-v",
             Self::Listings => "pages-v",
             Self::Layers => "layers-v",
+            Self::Modules => "modules-v",
         }
     }
 }
@@ -77,7 +81,7 @@ impl Cache {
 
     /// Reads an entry. A damaged or outdated entry counts as absent, and is later overwritten.
     pub fn read(&self, bucket: CacheBucket, key: Sha256) -> Option<Vec<u8>> {
-        let path = self.folder(bucket).join(key.to_string());
+        let path = self.entry_path(bucket, key);
         let mut entry = encoding::decompress(&Source::Live.read(path).ok()?, &[]).ok()?;
         let length = entry.strip_suffix(trailer(key).as_bytes())?.len();
         entry.truncate(length);
@@ -87,10 +91,14 @@ impl Cache {
     pub fn write(&self, bucket: CacheBucket, key: Sha256, entry: &[u8]) -> Result<()> {
         let folder = self.folder(bucket);
         let write = || -> io::Result<()> {
-            let mut file = staging::create(&folder, 0o666)?;
+            // A module comes from a file that others may not be allowed to read.
+            let mode = if matches!(bucket, CacheBucket::Modules) { 0o600 } else { 0o666 };
+            let mut file = staging::create(&folder, mode)?;
             let contents = [entry, trailer(key).as_bytes()].concat();
             file.write_all(&encoding::compress(&contents, &[], ZSTD_LEVEL)?)?;
-            Ok(file.persist(folder.join(key.to_string())).map(drop)?)
+            let path = self.entry_path(bucket, key);
+            fs::create_dir_all(paths::parent(&path))?;
+            Ok(file.persist(path).map(drop)?)
         };
         write().at(&folder)
     }
@@ -102,6 +110,12 @@ impl Cache {
             let warning = format!("warning: summaries are not being cached: {error}");
             WARNED.call_once(|| _ = writeln!(io::stderr(), "{}", printable(&warning)));
         }
+    }
+
+    /// Modules are many, so they are kept apart from the staged files, which every run lists.
+    fn entry_path(&self, bucket: CacheBucket, key: Sha256) -> PathBuf {
+        let subfolder = if matches!(bucket, CacheBucket::Modules) { "entries" } else { "" };
+        self.folder(bucket).join(subfolder).join(key.to_string())
     }
 
     pub fn folder(&self, bucket: CacheBucket) -> PathBuf {

@@ -7,9 +7,9 @@ use serde::Serialize;
 use crate::python::inspect::Summary;
 
 /// Increase this with any change to what a [`Summary`] holds or means, and migrate older bundles.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
-/// The base-2 logarithm of the size limit, 512 MiB. The largest real summaries are about 30 MiB.
+/// The base-2 logarithm of the size limit, 512 MiB. The largest real summaries are about 60 MiB.
 const MAX_SIZE_LOG: u32 = 29;
 
 pub(super) fn serialise(entry: &impl Serialize) -> io::Result<Vec<u8>> {

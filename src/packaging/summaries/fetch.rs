@@ -129,12 +129,13 @@ pub(super) fn find_summary(cache: &Cache, wheel: Sha256) -> Option<Summary> {
     let cached = cache
         .read(CacheBucket::Summaries, wheel)
         .and_then(|bytes| encoding::deserialise(&bytes).ok());
-    cached.or_else(|| {
-        // Caching a copy makes an exported cache complete, whichever catalogue its reader has.
-        let bytes = CATALOGUE.find(wheel)?;
-        cache.write_or_warn(CacheBucket::Summaries, wheel, &bytes);
-        encoding::deserialise(&bytes).ok()
-    })
+    if cached.as_ref().is_some_and(|summary| !summary.is_outline) {
+        return cached;
+    }
+    let Some(bytes) = CATALOGUE.find(wheel) else { return cached };
+    // Caching a copy makes an exported cache complete, whichever catalogue its reader has.
+    cache.write_or_warn(CacheBucket::Summaries, wheel, &bytes);
+    encoding::deserialise(&bytes).ok()
 }
 
 /// Downloads and summarises the wheels. Downloads wait on the network and summaries on the CPU, so
@@ -172,7 +173,7 @@ fn summarise(cache: &Cache, wheel: &WheelFile, blob: &Blob) -> Result<Summary> {
         let reason = format!("its SHA-256 is {hash}, which --hash does not list");
         return Err(Error::invalid(&wheel.name, reason));
     }
-    if let Some(summary) = find_summary(cache, hash) {
+    if let Some(summary) = find_summary(cache, hash).filter(|summary| !summary.is_outline) {
         return Ok(summary);
     }
     let summary = Summary::from_archive(blob, wheel.name.as_ref())?;

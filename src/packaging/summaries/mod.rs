@@ -5,6 +5,7 @@ pub mod bundle;
 mod cache;
 mod encoding;
 mod fetch;
+mod format_1;
 mod known_wheels;
 mod location;
 mod preview;

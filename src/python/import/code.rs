@@ -1,4 +1,6 @@
 //! A Python file, reduced to what matters for an import. It depends on the file's bytes alone.
+//!
+//! Summaries store these types, so any change to them needs a new format of summaries.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -14,6 +16,8 @@ pub struct ModuleCode {
     pub names: ModuleNames,
     /// The attributes that it assigns, anywhere, on something that may be a module.
     pub assigned_attributes: Vec<Name>,
+    /// The modules that its functions and classes import, and that it passes to `import_module`.
+    pub deferred_imports: Vec<Name>,
 }
 
 /// The names that a module may come to have, as far as its text shows. The lists are sorted.
@@ -213,6 +217,8 @@ pub struct Class {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Function {
     pub name: Name,
+    /// The lines in the body count from this one, so that it is encoded alike wherever it stands.
+    pub line: u32,
     /// The parameters that have a default value, with that value.
     pub defaults: Box<[(Name, Expr)]>,
     /// The names that the function declares `global` or `nonlocal`.
@@ -221,6 +227,10 @@ pub struct Function {
     pub changed_containers: Box<[Name]>,
     /// Whether the function calls `globals` or `exec`, or uses `sys.modules`.
     pub binds_other_names: bool,
+    /// Whether the function has an `except` or a `with`, and so may swallow an exception.
+    pub may_catch: bool,
+    /// Whether `body` has only the imports and the bare calls of a long function, any of which may run.
+    pub is_abridged: bool,
     /// `None` for a generator or a coroutine, whose call runs nothing.
     pub body: Option<PackedBody>,
 }
@@ -251,6 +261,25 @@ pub struct PackedBody {
     unpacked: OnceLock<Option<Box<FunctionBody>>>,
 }
 
+/// An encoded [`ModuleCode`]. A stack has tens of thousands of modules, and few are ever decoded.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PackedCode(#[serde(with = "serde_bytes")] pub Vec<u8>);
+
+impl PackedCode {
+    pub fn new(code: &ModuleCode) -> Self {
+        Self(postcard::to_stdvec(code).expect("every part of the code can be encoded"))
+    }
+
+    pub fn unpack(&self) -> postcard::Result<ModuleCode> {
+        postcard::from_bytes(&self.0)
+    }
+
+    /// Returns whether any name or string in the code contains `text`.
+    pub fn mentions(&self, text: &str) -> bool {
+        memchr::memmem::find(&self.0, text.as_bytes()).is_some()
+    }
+}
+
 impl ModuleNames {
     pub fn declares(&self, name: &str) -> bool {
         self.declared.binary_search_by(|it| (**it).cmp(name)).is_ok()
@@ -261,6 +290,34 @@ impl ModuleNames {
             || self.binds_other_names
             || self.declares(name)
             || self.bound.binary_search_by(|it| (**it).cmp(name)).is_ok()
+    }
+}
+
+impl StatementKind {
+    /// Returns the blocks inside the statement, apart from the bodies of functions and classes.
+    pub fn blocks(&self) -> Vec<&Block> {
+        match self {
+            Self::If(branches) => branches.iter().map(|(_, block)| block).collect(),
+            Self::For { body, otherwise, .. } | Self::While { body, otherwise, .. } => {
+                vec![body, otherwise]
+            }
+            Self::With { body, .. } => vec![body],
+            Self::Try(attempt) => {
+                let handlers = attempt.handlers.iter().map(|handler| &handler.body);
+                [&attempt.body, &attempt.otherwise, &attempt.finally]
+                    .into_iter()
+                    .chain(handlers)
+                    .collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Argument {
+    pub fn value(&self) -> &Expr {
+        let (Self::Positional(value) | Self::Keyword(_, value) | Self::Keywords(value)) = self;
+        value
     }
 }
 
@@ -275,6 +332,10 @@ impl PackedBody {
         Some(Self { bytes: postcard::to_stdvec(body).ok()?.into(), unpacked: OnceLock::new() })
     }
 
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub fn unpack(&self) -> Option<&FunctionBody> {
         self.unpacked.get_or_init(|| postcard::from_bytes(&self.bytes).ok()).as_deref()
     }
@@ -284,4 +345,10 @@ impl fmt::Debug for PackedBody {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.unpack().fmt(f)
     }
+}
+
+/// Returns the name of the module that `from MODULE import NAME` imports, if `NAME` is one.
+pub fn member_path(module: &str, name: &str) -> String {
+    let dot = if module.ends_with('.') { "" } else { "." };
+    format!("{module}{dot}{name}")
 }

@@ -10,9 +10,13 @@ mod differential;
 mod evaluator;
 mod lower;
 mod outcome;
+mod overview;
 mod runtime;
 
-pub use self::code::ModuleCode;
-pub use self::evaluator::{evaluate, on_large_stack};
-pub use self::outcome::{Cause, Entry, Evaluation, Failure, Frame, Outcome, VersionOwner};
-pub use self::runtime::{FileKind, Interpreter, Runtime};
+pub use self::code::{ModuleCode, PackedCode};
+pub use self::evaluator::{absolute_name, evaluate, on_large_stack};
+pub use self::lower::ParseError;
+pub use self::outcome::{
+    Cause, Entry, Evaluation, Failure, Frame, LoadKind, NativeLoad, Outcome, VersionOwner,
+};
+pub use self::runtime::{FileKind, Interpreter, Listing, LoadResult, Runtime};

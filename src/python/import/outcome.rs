@@ -4,14 +4,21 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use crate::text::quote;
 
 /// Something that the user runs.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Entry {
     Module(String),
     /// A file that is run as `__main__`.
     Script(PathBuf),
+    /// The import of a module, and then a call of this function if the module has it.
+    Call {
+        module: String,
+        function: &'static str,
+    },
 }
 
 /// The result of running the entry points.
@@ -19,7 +26,13 @@ pub enum Entry {
 pub struct Evaluation {
     pub outcomes: Vec<(Entry, Outcome)>,
     /// The extension modules and `ctypes` libraries that may be loaded, in order.
-    pub native_loads: Vec<PathBuf>,
+    pub native_loads: Vec<NativeLoad>,
+    /// Whether `ctypes` may open a library whose path is not known.
+    pub has_unknown_loads: bool,
+    /// The files that fail to load where that may, but need not, end an entry point.
+    pub possible_load_failures: Vec<PathBuf>,
+    /// The top-level modules without which an entry point surely fails.
+    pub required_modules: FxHashSet<Arc<str>>,
     /// The files of the modules that may run, in order.
     pub files: Vec<Arc<Path>>,
     /// How many names were read from modules of the environment.
@@ -28,6 +41,32 @@ pub struct Evaluation {
     pub names_undecided: usize,
     /// Whether the evaluator used up its steps, and followed no call after that.
     pub reached_step_limit: bool,
+}
+
+/// A shared object that an entry point may load.
+#[derive(Debug, Clone)]
+pub struct NativeLoad {
+    /// The file's path, or its name alone if its folder is not known. For `cuda.pathfinder`, it is
+    /// a name such as `nvrtc`.
+    pub file: PathBuf,
+    pub kind: LoadKind,
+    /// The position of the entry point in [`Evaluation::outcomes`].
+    pub entry: usize,
+    /// Whether the load depends on a test that could not be decided.
+    pub is_conditional: bool,
+    /// Whether a failure would surely end the entry point. If a handler might prevent that, only an
+    /// evaluation in which the load fails can tell.
+    pub is_required: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LoadKind {
+    Import,
+    Ctypes {
+        /// Whether later loads can bind to its symbols.
+        is_global: bool,
+    },
+    Pathfinder,
 }
 
 #[derive(Debug, Clone)]
@@ -99,9 +138,18 @@ pub struct Frame {
     pub is_call: bool,
 }
 
+impl Outcome {
+    pub fn failing_line(&self) -> Option<&Frame> {
+        if let Self::Fails(failure) = self { failure.traceback.last() } else { None }
+    }
+}
+
 impl Entry {
     pub fn module(&self) -> Option<&str> {
-        if let Self::Module(name) = self { Some(name) } else { None }
+        match self {
+            Self::Module(module) | Self::Call { module, .. } => Some(module),
+            Self::Script(_) => None,
+        }
     }
 }
 
@@ -109,6 +157,7 @@ impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Module(name) => write!(f, "import {name}"),
+            Self::Call { module, function } => write!(f, "{module}.{function}()"),
             Self::Script(path) => write!(f, "python {}", quote(path)),
         }
     }

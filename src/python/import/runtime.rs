@@ -1,8 +1,11 @@
 //! What the evaluator needs to know about the environment in which Python would start.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::ModuleCode;
+use rustc_hash::FxHashMap;
+
+use super::{ModuleCode, NativeLoad};
 
 /// An interpreter, as it is before it runs any code.
 #[derive(Debug, Clone, Default)]
@@ -25,6 +28,24 @@ pub struct Interpreter {
     pub startup_code: Vec<(PathBuf, String)>,
     /// The environment variables. `None` stands for a value that is not to be looked at.
     pub variables: Vec<(String, Option<String>)>,
+    /// Whether to assume that what is not understood raises nothing. That gives the usual path
+    /// through the code, and so proves no failure.
+    pub is_optimistic: bool,
+}
+
+/// What `dlopen` does with a file.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum LoadResult {
+    /// It is not known to fail.
+    MayLoad,
+    /// It fails, with this message if that is known.
+    Fails(Option<String>),
+}
+
+impl LoadResult {
+    pub fn failing_if(fails: bool) -> Self {
+        if fails { Self::Fails(None) } else { Self::MayLoad }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,11 +54,29 @@ pub enum FileKind {
     Folder,
 }
 
+/// The entries of a folder.
+pub type Listing = FxHashMap<String, FileKind>;
+
 /// The evaluator's only access to files, packages and the dynamic loader.
 pub trait Runtime: Sync {
     /// Lists a folder. Returns an empty list if there is no such folder, and `None` if its contents
     /// are not known.
-    fn list(&self, folder: &Path) -> Option<Vec<(String, FileKind)>>;
+    fn list(&self, folder: &Path) -> Option<Arc<Listing>>;
+
+    /// Returns whether a path may exist although its folder's listing lacks it.
+    fn may_be_unlisted(&self, _path: &Path) -> bool {
+        false
+    }
+
+    /// Returns the paths that match an absolute pattern, if they are known.
+    fn glob(&self, _pattern: &str) -> Option<Vec<PathBuf>> {
+        None
+    }
+
+    /// Returns the paths of the loaded shared objects, if they are known.
+    fn mapped_files(&self) -> Option<Vec<PathBuf>> {
+        None
+    }
 
     /// Resolves the symlinks in a path.
     fn real_path(&self, path: &Path) -> Option<PathBuf> {
@@ -50,11 +89,17 @@ pub trait Runtime: Sync {
     /// Returns the version of an installed distribution.
     fn version(&self, distribution: &str) -> Option<String>;
 
-    /// Returns whether compiled code is known to create a module, or a name in a Python module.
-    fn is_made_by_native_code(&self, _dotted_name: &str) -> bool {
+    /// Returns whether a module, or a name in a Python module, may exist although no file shows it.
+    fn may_exist_unseen(&self, _dotted_name: &str) -> bool {
         false
     }
 
-    /// Returns whether `dlopen` is known to fail for a file.
-    fn fails_to_load(&self, file: &Path) -> bool;
+    /// Returns whether a module is known to lack a name, although compiled code fills it.
+    fn is_known_to_lack(&self, _module: &str, _name: &str) -> bool {
+        false
+    }
+
+    /// Calls `dlopen`. `follows_preloads` says that the package has
+    /// opened other libraries before, which may be just what the file lacks.
+    fn open(&self, load: &NativeLoad, follows_preloads: bool) -> LoadResult;
 }

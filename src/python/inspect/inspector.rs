@@ -11,7 +11,7 @@ use itertools::Itertools;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::summary::{FileContents, FileFacts, Summary};
-use super::{Origin, Package, PythonModule, RecordEntry};
+use super::{ConsoleScript, Origin, Package, PythonModule, RecordEntry};
 use crate::error::{Error, Result};
 use crate::native::ObjectReader;
 use crate::native::elf::fatbin::{self, GpuCode};
@@ -133,9 +133,9 @@ impl Inspector {
         }
     }
 
-    pub fn module(&self, path: &Path) -> Option<PythonModule> {
+    pub fn module(&self, path: &Path) -> Option<PythonModule<'_>> {
         match self.summarised(path) {
-            Some(FileContents::Module(packed)) => self.ok_or_record(path, packed.unpack()),
+            Some(FileContents::Module(facts)) => Some(PythonModule::Summarised(facts)),
             _ => self.read_file(path).map(PythonModule::Source),
         }
     }
@@ -171,14 +171,33 @@ impl Inspector {
 
     /// Returns a package's Python files. The files of an editable install are not recorded.
     pub fn python_files(&self, package: &Package) -> Vec<PathBuf> {
-        let files = match self.lookup(&self.summaries.distributions, &package.metadata) {
-            Some((summary, _)) => summary.files.keys().map(|it| package.site.join(it)).collect(),
-            None => self.recorded_files(package).into_iter().map(|file| file.path).collect_vec(),
+        self.python_files_with_sizes(package).into_iter().map(|(file, _)| file).collect()
+    }
+
+    /// Returns a package's Python files, each with the size that it was installed with.
+    pub fn python_files_with_sizes(&self, package: &Package) -> Vec<(PathBuf, Option<u64>)> {
+        let mut files = match self.lookup(&self.summaries.distributions, &package.metadata) {
+            Some((summary, _)) => {
+                let files = summary.files.iter();
+                files.map(|(path, file)| (package.site.join(path), Some(file.size))).collect()
+            }
+            None => {
+                self.recorded_files(package).into_iter().map(|it| (it.path, it.size)).collect_vec()
+            }
         };
-        let is_module = |file: &PathBuf| {
+        files.retain(|(file, _)| {
             file.starts_with(&package.site) && file.extension().is_some_and(|ending| ending == "py")
-        };
-        files.into_iter().filter(is_module).collect()
+        });
+        files
+    }
+
+    pub fn console_scripts(&self, package: &Package) -> Vec<ConsoleScript> {
+        if let Some((summary, _)) = self.lookup(&self.summaries.distributions, &package.metadata) {
+            return summary.console_scripts.clone();
+        }
+        let path = package.entry_points_path();
+        let scripts = ConsoleScript::parse_all(&self.read_file(&path).unwrap_or_default());
+        self.ok_or_record(&path, scripts).unwrap_or_default()
     }
 
     /// Returns the entries of a package's `RECORD`, or an empty list if it cannot be read.

@@ -28,6 +28,8 @@ pub struct Package {
     pub native_files: Vec<RecordEntry>,
     /// Whether the package has Python code, as opposed to only libraries.
     pub has_code: bool,
+    /// Whether it comes from a summary that has only an outline of that code.
+    pub is_outline: bool,
     /// The top-level modules, except namespace packages, which several packages may share.
     pub top_level_modules: Vec<String>,
     /// The `.pth` files and finders through which an editable install is reached.
@@ -117,6 +119,10 @@ impl Package {
 
     pub(super) fn record_path(&self) -> PathBuf {
         self.metadata.with_file_name("RECORD")
+    }
+
+    pub(super) fn entry_points_path(&self) -> PathBuf {
+        self.metadata.with_file_name("entry_points.txt")
     }
 
     /// Records a Python file. `path` is relative to `site-packages`, and has no `.py` extension.

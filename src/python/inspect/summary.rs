@@ -1,6 +1,6 @@
 //! Summarises a distribution: every fact that checks need, in a value that outlives its files.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -10,8 +10,8 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::module::{self, PackedModule, PythonModule};
 use super::package::{Origin, Package, RecordEntry, parse_record, requirement_name};
+use super::{ConsoleScript, ModuleFacts};
 use crate::error::{AtPath, Error, Result};
 use crate::native::elf::Object;
 use crate::native::facts::{self, ObjectFacts};
@@ -33,6 +33,9 @@ pub struct Summary {
     pub dist_info: String,
     /// The files that checks use, keyed by their paths from `site-packages`.
     pub files: BTreeMap<PathBuf, Arc<FileFacts>>,
+    pub console_scripts: Vec<ConsoleScript>,
+    /// Whether its modules show only what they import, as those of an export of format 1 do.
+    pub is_outline: bool,
 }
 
 /// One file of a [`Summary`].
@@ -46,7 +49,7 @@ pub struct FileFacts {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum FileContents {
     Object(Box<ObjectFacts>),
-    Module(PackedModule),
+    Module(ModuleFacts),
     /// The text of a `.pth` file, or of an editable install's finder.
     PathHook(String),
     /// nvcc or ptxas, with its toolkit's version.
@@ -133,6 +136,7 @@ impl Summary {
             metadata: site.join(&self.dist_info).join("METADATA"),
             site: site.to_owned(),
             origin,
+            is_outline: self.is_outline,
             ..Package::default()
         };
         for (installed, file) in &self.files {
@@ -177,12 +181,10 @@ impl Summary {
             MemberKind::from_path(&member.installed).or_else(by_contents).map(|kind| (member, kind))
         };
         let members = members.into_iter().filter_map(with_kind).filter(is_relevant).collect_vec();
-        let objects = members.iter().filter(|(_, kind)| *kind == MemberKind::Object);
-        let names = objects.filter_map(|(member, _)| member.installed.file_name()?.to_str());
-        let names = names.flat_map(module::object_names).collect();
+        let entry_points = source.read(package.entry_points_path()).unwrap_or_default();
 
         let summarise = |(member, kind): &(Member, MemberKind)| {
-            let facts = FileFacts::read(source, member, *kind, &names).at(&member.path)?;
+            let facts = FileFacts::read(source, member, *kind).at(&member.path)?;
             Ok((member.installed.clone(), Arc::new(facts)))
         };
         Ok(Self {
@@ -191,6 +193,8 @@ impl Summary {
             requires: package.requires.clone(),
             dist_info: paths::file_name(paths::parent(&package.metadata)).into_owned(),
             files: members.par_iter().map(summarise).collect::<Result<_>>()?,
+            console_scripts: ConsoleScript::parse_all(&entry_points).unwrap_or_default(),
+            is_outline: false,
         })
     }
 }
@@ -200,12 +204,7 @@ impl FileFacts {
         if let FileContents::Object(object) = &self.contents { Some(object) } else { None }
     }
 
-    fn read(
-        source: &Source,
-        member: &Member,
-        kind: MemberKind,
-        object_names: &BTreeSet<&str>,
-    ) -> io::Result<Self> {
+    fn read(source: &Source, member: &Member, kind: MemberKind) -> io::Result<Self> {
         let Member { path, installed, sha256 } = member;
         let blob = source.open(path)?;
         let contents = match kind {
@@ -213,8 +212,7 @@ impl FileFacts {
                 FileContents::Object(ObjectFacts::read(&blob, sha256.clone())?.into())
             }
             MemberKind::Module => {
-                let facts = PythonModule::Source(source.read(path)?).facts(installed, object_names);
-                FileContents::Module(PackedModule::new(&facts).map_err(io::Error::other)?)
+                FileContents::Module(ModuleFacts::read(installed, source.read(path)?)?)
             }
             MemberKind::Header => FileContents::Header,
             MemberKind::PathHook => FileContents::PathHook(source.read_text(path)?),

@@ -90,12 +90,10 @@ impl DlopenInference<'_> {
         {
             return Vec::new();
         }
-        let closures = self.loader.closures.of_package(package);
-        let modules = closures.iter().flat_map(|closure| &closure.modules);
-        let names = modules.flat_map(|module| module.pathfinder_loads());
+        let names = self.loader.imports.pathfinder_loads(package).into_iter();
         let name_major = package.name.rsplit_once("-cu").and_then(|(_, major)| major.parse().ok());
         let own_major = name_major.or(self.preferred_major());
-        let opened = names.unique().filter_map(|name| {
+        let opened = names.filter_map(|name| {
             let sonames = &libraries::cuda_library(&format!("lib{name}"))?.sonames;
             let supported = sonames.iter().filter(|(major, _)| **major >= MIN_PATHFINDER_CUDA);
             let versions = supported.rev().sorted_by_key(|(major, _)| Some(**major) != own_major);

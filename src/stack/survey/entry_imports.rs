@@ -1,30 +1,35 @@
-//! Evaluates the entry points that the user names, and finds the packages behind each failure.
+//! Evaluates the entry points, and finds the packages behind each failure.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 
-use super::entry_points;
+use super::entry_points::{self, EntryRole};
 use super::import_runtime::WorldRuntime;
-use super::object::SharedObject;
 use crate::error::{AtPath, Error, Result};
-use crate::native::elf::CpuArch;
 use crate::python::import::{
-    self, Cause, Entry, Evaluation, Failure, Frame, ModuleCode, Outcome, VersionOwner,
+    self, Cause, Entry, Evaluation, Failure, Frame, Interpreter, ModuleCode, Outcome, VersionOwner,
 };
 use crate::python::inspect::{PackageId, normalise};
+use crate::python::requirements::Markers;
 use crate::stack::world::View;
 
-/// What running the named entry points would do. It is empty if none is named.
+/// What running the entry points would do.
 #[derive(Debug, Default)]
 pub struct EntryImports {
     pub evaluation: Evaluation,
     pub failures: Vec<ImportFailure>,
+    pub roles: FxHashMap<Entry, EntryRole>,
+    /// The shared objects that an entry point cannot do without.
+    required_files: FxHashMap<PathBuf, Entry>,
+    /// The top-level modules that may be imported.
+    modules: BTreeSet<String>,
     /// The packages whose modules may be imported.
     pub reached: BTreeSet<String>,
-    /// Those of them whose code is not known, since they are not installed yet.
-    pub summarised: BTreeSet<String>,
+    /// Those of them whose summaries have only an outline of their code.
+    pub outlined: BTreeSet<String>,
     /// Whether there are entry points, but no known version of Python to evaluate them for.
     pub lacks_python_version: bool,
 }
@@ -33,6 +38,7 @@ pub struct EntryImports {
 #[derive(Debug, Clone)]
 pub struct ImportFailure {
     pub entry: Entry,
+    pub role: EntryRole,
     pub failure: Failure,
     /// The line that fails.
     pub at: Frame,
@@ -45,51 +51,80 @@ pub struct ImportFailure {
 }
 
 impl EntryImports {
+    /// Evaluates the entry points with these names or, if there are none, the default ones.
     pub(super) fn evaluate(
         view: &View,
+        runtime: &WorldRuntime,
         names: &[String],
-        objects: &[SharedObject],
-        arch: CpuArch,
-        is_partial: bool,
+        markers: &Markers,
+        interpreter: Option<Interpreter>,
     ) -> Result<Self> {
-        let entries =
-            names.iter().filter_map(|name| entry_points::resolve(view, name)).collect_vec();
+        let named = names.iter().filter_map(|name| entry_points::resolve(view, name));
+        let mut entries = named.map(|entry| (entry, EntryRole::Named)).collect_vec();
+        if names.is_empty() {
+            entries = entry_points::defaults(view, markers);
+        }
         if entries.is_empty() {
             return Ok(Self::default());
         }
-        let (inspector, environment) = (&view.inspector, &*view.environment);
-        entries.iter().try_for_each(|entry| require_readable(view, entry))?;
-        let runtime =
-            WorldRuntime { inspector, environment, objects, summarised_files: <_>::default() };
-        let Some(interpreter) = runtime.interpreter(arch, is_partial) else {
+        entries.iter().try_for_each(|(entry, _)| require_readable(view, entry))?;
+        let Some(interpreter) = interpreter else {
             return Ok(Self { lacks_python_version: true, ..Self::default() });
         };
-        let evaluation = import::evaluate(&interpreter, &runtime, &entries)
-            .at(&environment.installation.prefix)?;
+        let roles: FxHashMap<_, _> = entries.iter().cloned().collect();
+        let entries = entries.into_iter().map(|(entry, _)| entry).collect_vec();
+        let evaluate = |entries: &[Entry]| {
+            import::evaluate(&interpreter, runtime, entries)
+                .at(&view.environment.installation.prefix)
+        };
+        let mut evaluation = evaluate(&entries)?;
+        confirm_alone(&mut evaluation, &roles, evaluate)?;
+
+        let modules = top_level_modules(view, evaluation.files.iter().map(AsRef::as_ref));
+        let reached = providers(view, &modules);
+        let is_outline =
+            |name: &&String| view.environment.packages.get(name).is_some_and(|it| it.is_outline);
+        let outlined: BTreeSet<_> = reached.iter().filter(is_outline).cloned().collect();
         let failures = evaluation.outcomes.iter().filter_map(|(entry, outcome)| match outcome {
-            Outcome::Fails(failure) => ImportFailure::new(view, entry, failure),
+            Outcome::Fails(failure) => ImportFailure::new(view, entry, roles[entry], failure),
             _ => None,
         });
-        let summarised = runtime.summarised_files.into_inner().unwrap_or_default();
+        // An outline may stand for code that prevents the failure.
+        let is_proven = |it: &ImportFailure| outlined.is_empty() || it.failed_file().is_some();
+        let failures = failures.filter(is_proven).collect_vec();
+
+        let failed = failures.iter().filter_map(|it| Some((it.failed_file()?, &it.entry)));
+        let loads = evaluation.native_loads.iter().filter(|load| load.is_required);
+        let loaded = loads.map(|load| (&load.file, &evaluation.outcomes[load.entry].0));
+        // The surest entry point comes last, and so is the one that the map keeps.
+        let required = failed.chain(loaded).sorted_by_key(|(_, entry)| roles[entry]);
+        let required_files = required.rev().map(|(file, it)| (file.clone(), it.clone())).collect();
         Ok(Self {
-            failures: failures.collect(),
-            reached: packages_with(view, evaluation.files.iter().map(AsRef::as_ref)),
-            summarised: packages_with(view, summarised.iter().map(PathBuf::as_path)),
+            failures,
+            roles,
+            modules,
+            required_files,
+            reached,
+            outlined,
             evaluation,
             lacks_python_version: false,
         })
     }
 
-    /// Returns the entry point that surely fails because this shared object does not load.
-    pub fn ended_by(&self, file: &Path) -> Option<&Entry> {
-        let is_cause = |it: &&ImportFailure| matches!(&it.failure.cause, Cause::NativeLoad(path) if path == file);
-        self.failures.iter().find(is_cause).map(|failure| &failure.entry)
+    /// Returns whether an entry point may import this top-level module.
+    pub fn has_imported(&self, module: &str) -> bool {
+        self.modules.contains(module)
+    }
+
+    /// Returns an entry point that surely fails if this shared object does not load.
+    pub fn requiring_entry(&self, file: &Path) -> Option<(&Entry, EntryRole)> {
+        self.required_files.get(file).map(|entry| (entry, self.roles[entry]))
     }
 }
 
 impl ImportFailure {
     /// Returns `None` if no line fails, as when the entry point itself is not on the import path.
-    fn new(view: &View, entry: &Entry, failure: &Failure) -> Option<Self> {
+    fn new(view: &View, entry: &Entry, role: EntryRole, failure: &Failure) -> Option<Self> {
         let at = failure.traceback.last()?.clone();
         let provider = match &failure.cause {
             Cause::MissingModule { parent, .. } => {
@@ -108,6 +143,7 @@ impl ImportFailure {
         packages.extend(consumer.iter().chain(&provider).map(|package| package.name.clone()));
         Some(Self {
             entry: entry.clone(),
+            role,
             failure: failure.clone(),
             at,
             consumer,
@@ -115,6 +151,39 @@ impl ImportFailure {
             packages,
         })
     }
+
+    /// Returns the top-level modules of the failing line, and of what it asks for.
+    pub fn top_level_modules(&self) -> impl Iterator<Item = &str> {
+        let wanted = match &self.failure.cause {
+            Cause::MissingModule { name: module, .. } | Cause::MissingName { module, .. } => {
+                Some(&**module)
+            }
+            _ => None,
+        };
+        wanted.into_iter().chain([&*self.at.module]).filter_map(|name| name.split('.').next())
+    }
+
+    fn failed_file(&self) -> Option<&PathBuf> {
+        if let Cause::NativeLoad(file) = &self.failure.cause { Some(file) } else { None }
+    }
+}
+
+/// Evaluates each main entry point that fails again, by itself. The default ones share an interpreter
+/// only to save time, and one may set a variable that another reads.
+fn confirm_alone(
+    evaluation: &mut Evaluation,
+    roles: &FxHashMap<Entry, EntryRole>,
+    evaluate: impl Fn(&[Entry]) -> Result<Evaluation>,
+) -> Result<()> {
+    let mut confirmed_lines = Vec::new();
+    for (entry, outcome) in evaluation.outcomes.iter_mut().skip(1) {
+        let is_main = matches!(roles[entry], EntryRole::MainModule | EntryRole::MainScript);
+        if is_main && outcome.failing_line().is_some_and(|it| !confirmed_lines.contains(it)) {
+            *outcome = evaluate(std::slice::from_ref(entry))?.outcomes.remove(0).1;
+            confirmed_lines.extend(outcome.failing_line().cloned());
+        }
+    }
+    Ok(())
 }
 
 /// Fails for a script that cannot be parsed, since nothing of it would be checked.
@@ -139,12 +208,22 @@ fn owner(view: &View, file: &Path) -> Option<PackageId> {
 
 /// Returns the packages that have these files' top-level modules.
 fn packages_with<'a>(view: &View, files: impl IntoIterator<Item = &'a Path>) -> BTreeSet<String> {
+    providers(view, &top_level_modules(view, files))
+}
+
+fn top_level_modules<'a>(
+    view: &View,
+    files: impl IntoIterator<Item = &'a Path>,
+) -> BTreeSet<String> {
     let top_level = |file: &Path| {
         let inside =
             view.environment.import_path.iter().find_map(|root| file.strip_prefix(root).ok())?;
         Some(inside.to_str()?.split(['/', '.']).next()?.to_owned())
     };
-    let modules: BTreeSet<_> = files.into_iter().filter_map(top_level).collect();
+    files.into_iter().filter_map(top_level).collect()
+}
+
+fn providers(view: &View, modules: &BTreeSet<String>) -> BTreeSet<String> {
     let packages = view.environment.packages.iter();
     let owners =
         packages.filter(|package| package.top_level_modules.iter().any(|it| modules.contains(it)));

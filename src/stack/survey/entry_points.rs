@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
+use ruff_python_stdlib::identifiers::is_identifier;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::imports::places;
 use crate::python::import::Entry;
-use crate::python::inspect::{Inspector, Package};
+use crate::python::inspect::{Inspector, Package, normalise};
 use crate::python::requirements::Markers;
 use crate::python::{Environment, pyproject};
 use crate::stack::world::View;
@@ -45,6 +45,77 @@ pub(super) fn packages<'a>(
     }
 }
 
+/// How surely the user runs an entry point, from the surest down.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum EntryRole {
+    /// The user has named it.
+    Named,
+    /// It is the module by which a package is used.
+    MainModule,
+    /// It is the module of the console script that bears its package's name.
+    MainScript,
+    /// It is another top-level module, or the module of another console script.
+    Secondary,
+}
+
+impl EntryRole {
+    /// Returns whether a failure leaves the package usable. A console script that `lacks_module`
+    /// mostly needs an extra that its library does not.
+    pub fn is_optional(self, lacks_module: bool) -> bool {
+        self == Self::Secondary || self == Self::MainScript && lacks_module
+    }
+}
+
+/// The top-level modules that wheels ship by mistake.
+const STRAY_MODULES: [&str; 12] = [
+    "benchmark",
+    "benchmarks",
+    "conftest",
+    "demo",
+    "doc",
+    "docs",
+    "example",
+    "examples",
+    "scripts",
+    "setup",
+    "test",
+    "tests",
+];
+
+/// Returns what the user would run if they name nothing: the modules and console scripts of the
+/// packages that they asked for.
+pub(super) fn defaults(view: &View, markers: &Markers) -> Vec<(Entry, EntryRole)> {
+    let mut entries = Vec::new();
+    for package in packages(view, markers, &[]) {
+        let modules = public_modules(view, package);
+        let is_only = modules.len() == 1;
+        let role = |is_main, main| if is_main { main } else { EntryRole::Secondary };
+        entries.extend(modules.into_iter().map(|module| {
+            let is_main = is_only || normalise(&module) == package.name;
+            (module, role(is_main, EntryRole::MainModule))
+        }));
+        entries.extend(view.inspector.console_scripts(package).into_iter().map(|script| {
+            (script.module, role(normalise(&script.name) == package.name, EntryRole::MainScript))
+        }));
+    }
+    let entries = entries.into_iter().sorted_by_key(|(_, role)| *role);
+    let entries = entries.unique_by(|(module, _)| module.clone());
+    entries.map(|(module, role)| (Entry::Module(module), role)).collect()
+}
+
+fn public_modules(view: &View, package: &Package) -> Vec<String> {
+    let is_public = |name: &&String| {
+        is_identifier(name) && !name.starts_with('_') && !STRAY_MODULES.contains(&name.as_str())
+    };
+    let mut modules = package.top_level_modules.iter().filter(is_public).cloned().collect_vec();
+    // An editable install records none of its modules, and a namespace holds those of many packages.
+    let [plain, dotted] = ["_", "."].map(|separator| package.name.replace('-', separator));
+    let guesses = [package.is_editable().then_some(plain), package.has_code.then_some(dotted)];
+    let exists = |name: &String| is_on_path(&view.inspector, &view.environment, name);
+    modules.extend(guesses.into_iter().flatten().find(|it| !modules.contains(it) && exists(it)));
+    modules
+}
+
 /// Returns what an `--entry` names in this world: a module, else a script, else a console script.
 pub fn resolve(view: &View, name: &str) -> Option<Entry> {
     let (system, is_path) = (&view.inspector.system, name.contains('/'));
@@ -68,6 +139,18 @@ pub fn modules(view: &View, names: &[String]) -> Vec<String> {
 fn has_module(View { inspector, environment }: &View, module: &str) -> bool {
     is_on_path(inspector, environment, module)
         || environment.packages.iter().any(|package| has_inner_package(inspector, package, module))
+}
+
+/// Returns where a module may be, without its ending. An editable install may map it off the import
+/// path.
+pub(super) fn places(environment: &Environment, module: &str) -> Vec<PathBuf> {
+    let on_path = environment.import_path.iter().map(|root| root.join(module.replace('.', "/")));
+    let mapped = environment.mapped_packages.iter().filter_map(|(name, folder)| {
+        let rest =
+            module.strip_prefix(name).filter(|rest| rest.is_empty() || rest.starts_with('.'))?;
+        Some(folder.join(rest.split('.').collect::<PathBuf>()))
+    });
+    on_path.chain(mapped).collect()
 }
 
 fn is_on_path(inspector: &Inspector, environment: &Environment, module: &str) -> bool {

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use itertools::Itertools;
 use rayon::prelude::*;
 
+use super::package_imports::LoadOutcome;
 use super::package_loader::PackageLoader;
-use crate::python::inspect::{Inspector, Origin, Package, PythonModule, RecordEntry, object_names};
+use crate::python::inspect::{Inspector, Origin, Package, RecordEntry, object_names};
 use crate::python::{Environment, torch};
 use crate::source::paths;
 
@@ -61,17 +62,14 @@ impl Integrity {
             all
         });
         for damaged in &mut all.damaged {
-            let relative = environment.display_path(&damaged.path);
-            let module = relative.split('.').next().unwrap_or_default().replace('/', ".");
             let (package, name) = (&damaged.claims[0].0, paths::file_name(&damaged.path));
             let is_last =
                 package.native_files.iter().all(|file| environment.owner_at(&file.path).is_none());
-            let names_file =
-                |module: &PythonModule| is_last && module.mentions(object_names(&name)[0]);
-            let closures = loader.closures.of_package(package);
-            damaged.is_required = closures
-                .iter()
-                .any(|closure| closure.imports(&module) || closure.modules.iter().any(names_file));
+            let imports = &loader.imports;
+            damaged.is_required = imports.of_package(package).iter().any(|import| {
+                imports.outcome(import, &damaged.path) == LoadOutcome::Raised
+                    || is_last && imports.mentions(import, object_names(&name)[0])
+            });
         }
         all.damaged.extend(check_torch_version(inspector, environment));
         all

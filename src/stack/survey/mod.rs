@@ -19,20 +19,22 @@ pub mod extensions;
 pub mod image;
 pub mod image_command;
 mod import_runtime;
-mod imports;
 pub mod integrity;
 pub mod interpreter;
 pub mod linkage;
 mod loads;
+pub mod mixed_modules;
 pub mod near_misses;
 mod need;
 mod need_rules;
 mod numpy;
 mod object;
 mod options;
+mod package_imports;
 mod package_loader;
 pub mod prerequisites;
 mod program_roles;
+mod python_files;
 pub mod reach;
 mod siblings;
 pub mod standard_library;
@@ -40,6 +42,7 @@ mod startup;
 mod suspect;
 mod symbol_owners;
 pub mod tools;
+mod torch_import;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -57,7 +60,9 @@ use self::dlopens::{Dlopen, DlopenCaller};
 use self::driver_copies::DriverCopy;
 use self::entry_imports::EntryImports;
 use self::extensions::Extensions;
+use self::import_runtime::WorldRuntime;
 use self::integrity::Integrity;
+use self::mixed_modules::MixedModule;
 use self::near_misses::NearMisses;
 pub use self::need::{Confidence, FileNeed};
 #[cfg(test)]
@@ -122,6 +127,7 @@ pub struct Survey {
     /// The path of each NVIDIA library with symlinks resolved.
     pub canonical_paths: BTreeMap<PathBuf, PathBuf>,
     pub integrity: Integrity,
+    pub mixed_modules: Vec<MixedModule>,
     pub compilers: Vec<CompilerUse>,
     pub caches: Vec<CacheUse>,
     /// The mount of `/dev/shm`, if the machine was probed and `NCCL_SHM_DISABLE` is not 1.
@@ -176,8 +182,9 @@ impl Survey {
             mut objects,
             (requirements, unparsed_requirements, compilers, integrity, failing_stdlib_modules),
         ) = rayon::join(|| loads::survey_files(&package_loader, &target), survey_packages);
-        let (entries, arch) = (&options.entries, loader.config.arch);
-        let imports = EntryImports::evaluate(&view, entries, &objects, arch, world.is_partial)?;
+        let runtime = WorldRuntime { files: &package_loader.imports.files, objects: &objects };
+        let python = runtime.interpreter(loader.config.arch, world.is_partial);
+        let imports = EntryImports::evaluate(&view, &runtime, &options.entries, &markers, python)?;
         loads::classify_files(&package_loader, &target, options, &imports, &mut objects);
         let (dlopens, packages_with_unknown_dlopens) = dlopens::open_all(&DlopenInference {
             loader: &package_loader,
@@ -201,6 +208,7 @@ impl Survey {
             interpreter_load: startup.interpreter_load.clone(),
             startup_libraries: startup.after_torch_import().libraries().cloned().collect(),
             cuda_builds: builds::find_all(inspector, environment, &objects),
+            mixed_modules: mixed_modules::find_all(inspector, environment),
             near_misses: NearMisses::find(&startup, &objects),
             extensions: Extensions::find(inspector, &objects, &options.releases),
             uses_cuda: !cuda_version_by_package.is_empty() || objects.iter().any(calls_driver),

@@ -3,15 +3,14 @@
 use super::need::Confidence;
 use super::need::FileNeed;
 use super::object::SharedObject;
+use super::package_imports::LoadOutcome;
 use super::program_roles::ProgramRole;
 use super::suspect::{Premise, Surroundings, Suspect};
-use crate::matrix::{Need, libraries};
-use crate::native::libtorch;
+use crate::matrix::Need;
 use crate::python::NativeFile;
 use crate::python::import::Entry;
 
 struct Rule {
-    /// Reports show it, so it never changes.
     name: &'static str,
     need: Need,
     confidence: Confidence,
@@ -63,25 +62,12 @@ const RULES: &[Rule] = &[
     },
     Rule {
         name: "ends-entry",
-        importer: |file| file.ended_entry().and_then(Entry::module).map(str::to_owned),
+        importer: |file| file.requiring_entry().and_then(Entry::module).map(str::to_owned),
         need: Need::Required,
-        applies: |file| file.ended_entry().is_some(),
+        applies: |file| file.requiring_entry().is_some(),
         because: |file| {
-            let entry = file.ended_entry().map(Entry::to_string).unwrap_or_default();
-            format!("`{entry}` loads it, and nothing catches the error")
-        },
-        ..CERTAIN
-    },
-    Rule {
-        name: "imported-by-entry",
-        importer: |file| file.importing_entry().cloned(),
-        need: Need::Required,
-        applies: |file| file.importing_entry().is_some() && file.fitting_variant().is_none(),
-        because: |file| {
-            format!(
-                "`import {}` always loads it",
-                file.importing_entry().map_or("", String::as_str)
-            )
+            let entry = file.requiring_entry().map(Entry::to_string).unwrap_or_default();
+            format!("`{entry}` always loads it")
         },
         ..CERTAIN
     },
@@ -125,13 +111,7 @@ const RULES: &[Rule] = &[
     Rule {
         name: "for-tests-or-linking",
         need: Need::Optional,
-        applies: |file| {
-            file.object
-                .file
-                .relative
-                .split('/')
-                .any(|folder| matches!(folder, "test" | "tests" | "stubs"))
-        },
+        applies: |file| file.is_for_tests_or_linking(),
         because: |_| "it is for tests or for linking".into(),
         ..CERTAIN
     },
@@ -178,32 +158,10 @@ const RULES: &[Rule] = &[
         ..CERTAIN
     },
     Rule {
-        name: "package-imports-torch",
+        name: "misfits-torch",
         need: Need::Required,
-        applies: |file| {
-            file.torch().is_none()
-                && file.object.extends_torch()
-                && file.top_level().imports("torch")
-        },
-        because: |_| "its package imports torch".into(),
-        is_about_torch: true,
-        ..CERTAIN
-    },
-    Rule {
-        name: "other-cuda-major",
-        need: Need::Required,
-        applies: |file| {
-            file.lacks_other_runtime() && (file.object.extends_torch() || file.is_imported())
-        },
-        because: |_| "it needs the runtime of another CUDA major than torch's".into(),
-        is_about_torch: true,
-        ..CERTAIN
-    },
-    Rule {
-        name: "cannot-bind-to-torch",
-        need: Need::Required,
-        applies: |file| file.extends_installed_torch() && file.lacks_torch_symbol(),
-        because: |_| "it links to torch and cannot bind to it".into(),
+        applies: |file| file.misfits_torch(),
+        because: |_| "it must suit the torch that its package uses".into(),
         is_about_torch: true,
         ..CERTAIN
     },
@@ -218,14 +176,6 @@ const RULES: &[Rule] = &[
         ..CERTAIN
     },
     Rule {
-        name: "extension-lacks-cuda",
-        need: Need::Required,
-        applies: |file| file.extends_installed_torch() && file.lacks(comes_with_torch),
-        because: |_| "it extends torch and lacks a CUDA library".into(),
-        is_about_torch: true,
-        ..CERTAIN
-    },
-    Rule {
         name: "stray-module",
         need: Need::Optional,
         applies: |file| file.is_stray(),
@@ -234,29 +184,26 @@ const RULES: &[Rule] = &[
         ..CERTAIN
     },
     Rule {
-        name: "imported-by-package",
-        importer: |file| Some(file.package_name()),
+        name: "ends-import",
+        importer: |file| file.requiring_module(),
         need: Need::Required,
-        applies: |file| file.is_module() && file.is_imported(),
-        because: |file| format!("`import {}` always loads it", file.package_name()),
+        applies: |file| file.requiring_module().is_some(),
+        because: |file| {
+            format!("`import {}` always loads it", file.requiring_module().unwrap_or_default())
+        },
         ..CERTAIN
     },
     Rule {
         name: "package-cannot-work",
         importer: |file| Some(file.package_name()),
         need: Need::Required,
-        applies: |file| file.nothing_works() && file.stands_for_its_package(),
+        applies: |file| {
+            file.nothing_works()
+                && file.outcome() != LoadOutcome::Caught
+                && file.stands_for_its_package()
+        },
         because: |_| "none of its package's native code works".into(),
         confidence: Confidence::Likely,
-        ..CERTAIN
-    },
-    Rule {
-        name: "imported-by-dependent",
-        need: Need::Required,
-        applies: |file| file.importing_dependent().is_some(),
-        because: |file| {
-            format!("importing {} always loads it", file.importing_dependent().unwrap_or_default())
-        },
         ..CERTAIN
     },
     Rule {
@@ -268,12 +215,23 @@ const RULES: &[Rule] = &[
         ..CERTAIN
     },
     Rule {
-        name: "imported-by-subpackage",
+        name: "ends-side-import",
         need: Need::Feature,
-        applies: |file| file.importing_subpackage().is_some(),
+        applies: |file| file.requiring_side_module().is_some(),
         because: |file| {
-            format!("`import {}` always loads it", file.importing_subpackage().unwrap_or_default())
+            format!("`import {}` always loads it", file.requiring_side_module().unwrap_or_default())
         },
+        ..CERTAIN
+    },
+    Rule {
+        name: "may-end-import",
+        need: Need::Feature,
+        applies: |file| file.outcome() == LoadOutcome::Undecided,
+        because: |file| {
+            let package = file.package_name();
+            format!("whether `import {package}` loads it and fails could not be decided")
+        },
+        confidence: Confidence::Likely,
         ..CERTAIN
     },
     Rule {
@@ -337,11 +295,6 @@ fn first_that_applies(file: &Suspect) -> (FileNeed, &'static Rule) {
         },
         rule,
     )
-}
-
-fn comes_with_torch(library: &str) -> bool {
-    libtorch::is_library(library)
-        || libraries::cuda_library(library).is_some_and(|known| !known.keeps_suffix)
 }
 
 #[cfg(test)]

@@ -1,15 +1,17 @@
 //! Simulates loading a file after the libraries that its package can be expected to preload.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::assumptions::Assumptions;
-use super::imports::ImportClosures;
+use super::package_imports::PackageImports;
+use super::python_files::PythonFiles;
 use super::startup::{Startup, WrongOrder};
 use crate::matrix::libraries;
 use crate::native::elf::{Object, SymbolKey};
@@ -29,7 +31,7 @@ pub(super) struct PackageLoader<'a> {
     pub environment: &'a Environment,
     pub startup: &'a Startup<'a>,
     pub assumptions: Assumptions,
-    pub closures: ImportClosures<'a>,
+    pub imports: PackageImports<'a>,
     pub siblings: SiblingGroups<'a>,
     /// For each sibling group, the sorted pairs of an exported symbol's key and its file's index.
     exports: Vec<OnceLock<Vec<(SymbolKey, usize)>>>,
@@ -66,7 +68,10 @@ impl<'a> PackageLoader<'a> {
             environment,
             startup,
             assumptions: Assumptions::new(&startup.interpreter, has_torch, is_partial),
-            closures: ImportClosures::new(inspector, environment),
+            imports: PackageImports::new(
+                PythonFiles::new(inspector, environment),
+                loader.config.arch,
+            ),
             by_name,
             mentions: slots(),
             dependencies: slots(),
@@ -147,10 +152,11 @@ impl<'a> PackageLoader<'a> {
 
     /// Returns the files that provide what `load` lacks, and that the package of `root` can find.
     fn preloads(&self, load: &Load, file: &NativeFile, root: &NativeFile) -> Vec<&'a NativeFile> {
+        let may_preload = LazyCell::new(|| self.may_preload(root));
         let copies = |name| self.by_name.get(name).into_iter().flatten().copied();
         let nearest = |name| {
             let reachable = copies(name).filter(|copy| {
-                self.can_package_find(copy, root, load)
+                self.can_package_find(copy, root, load) && *may_preload
                     || self.is_preloaded_by_dependency(copy, file, root)
             });
             reachable.max_by_key(|copy| {
@@ -163,10 +169,32 @@ impl<'a> PackageLoader<'a> {
             && let Some(symbol) =
                 load.missing_symbols().find(|symbol| !libtorch::is_symbol(symbol.name.as_bytes()))
         {
-            preloads.extend(self.sibling_that_defines(&symbol.name, root));
+            preloads.extend(self.sibling_that_defines(&symbol.name, root).filter(|_| *may_preload));
         }
         preloads.dedup_by_key(|preload| &preload.path);
         preloads
+    }
+
+    /// Returns whether the package of `root` may open a library first, by itself or by importing
+    /// another package that links to CUDA. torch's loads are known exactly.
+    fn may_preload(&self, root: &NativeFile) -> bool {
+        let Some(owner) = root.owner else { return true };
+        let packages = &self.environment.packages;
+        let names = self.dependencies_of(owner).iter();
+        let others = names.filter(|name| **name != packages[owner].name && *name != "torch");
+        let with_code = others.filter_map(|name| packages.get(name)).filter(|it| it.has_code);
+        with_code.flat_map(|it| &it.native_files).any(|file| self.uses_cuda(&file.path))
+            || self.imports.may_preload(root)
+    }
+
+    fn uses_cuda(&self, file: &Path) -> bool {
+        let is_cuda = |name: &str| libraries::cuda_library(name).is_some();
+        self.ld_so.reader.object(file).is_ok_and(|(_, object)| object.needed_names().any(is_cuda))
+    }
+
+    fn dependencies_of(&self, package: usize) -> &BTreeSet<String> {
+        let packages = &self.environment.packages;
+        self.dependencies[package].get_or_init(|| packages[package].dependencies(packages))
     }
 
     fn sibling_that_defines(&self, symbol: &str, root: &NativeFile) -> Option<&'a NativeFile> {
@@ -203,9 +231,7 @@ impl<'a> PackageLoader<'a> {
             .is_some_and(|owner| file.owner != root.owner && self.is_declared(copy, owner));
         declared_below
             || root.owner.zip(with_code(copy)).is_some_and(|(top, owner)| {
-                let names =
-                    self.dependencies[top].get_or_init(|| packages[top].dependencies(packages));
-                names.contains(&packages[owner].name)
+                self.dependencies_of(top).contains(&packages[owner].name)
             })
     }
 

@@ -8,14 +8,16 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::entry_points;
-use super::imports::{self, absolute, places};
+use super::entry_points::places;
+use super::python_files::PythonFiles;
 use crate::python::Environment;
-use crate::python::inspect::{Inspector, Package};
+use crate::python::import::{ModuleCode, absolute_name};
+use crate::python::inspect::Package;
 use crate::python::requirements::Markers;
 use crate::stack::world::View;
 
 struct Search<'a> {
-    inspector: &'a Inspector,
+    files: PythonFiles<'a>,
     environment: &'a Environment,
     /// The packages of which it is not known yet that they are run.
     suspects: BTreeSet<String>,
@@ -40,7 +42,7 @@ pub fn unreached(
     });
     let (packages, modules) = <_>::default();
     let mut search = Search {
-        inspector,
+        files: PythonFiles::new(inspector, environment),
         environment,
         suspects,
         packages,
@@ -53,7 +55,7 @@ pub fn unreached(
     let mut unread = entries.into_iter();
     while !search.suspects.is_empty() {
         match unread.next() {
-            Some(package) => search.pending.extend(imports_anywhere(inspector, package)),
+            Some(package) => search.pending.extend(imports_anywhere(&search.files, package)),
             None if search.pending.is_empty() => break,
             None => search.follow_pending(),
         }
@@ -83,8 +85,7 @@ impl<'a> Search<'a> {
             let is_its_part =
                 required.name.strip_prefix(&package.name).is_some_and(|rest| rest.starts_with('-'));
             let is_imported = |names: Vec<&str>| {
-                let imports =
-                    imports.get_or_insert_with(|| imports_anywhere(self.inspector, package));
+                let imports = imports.get_or_insert_with(|| imports_anywhere(&self.files, package));
                 imports.iter().any(|import| names.contains(&top_level(import)))
             };
             // An extra that it has may or may not be in use.
@@ -119,22 +120,27 @@ impl<'a> Search<'a> {
 
     /// What importing a module may import in turn, before any of its functions is called.
     fn imports_of(&self, name: &str) -> Vec<String> {
-        let Some((module, package)) =
-            imports::read(self.inspector, name, places(self.environment, name))
-        else {
+        let parent = name.rsplit_once('.').map_or("", |(parent, _)| parent);
+        let places = places(self.environment, name).into_iter();
+        let mut candidates = places
+            .flat_map(|it| [(it.join("__init__.py"), name), (it.with_extension("py"), parent)]);
+        let source = &self.files.inspector.system.source;
+        let Some((file, package)) = candidates.find(|(file, _)| source.is_file(file)) else {
             return Vec::new();
         };
-        let at_once = module.possible_imports().into_iter().filter(|(_, is_late)| !is_late);
-        at_once.map(|(import, _)| absolute(import, package)).collect()
+        let imports = self.files.ask(&file, ModuleCode::top_level_imports).unwrap_or_default();
+        imports
+            .iter()
+            .filter_map(|it| Some(absolute_name(it, Some(package))?.to_string()))
+            .collect()
     }
 }
 
 /// The absolute imports in all of a package's files, even inside functions.
-fn imports_anywhere(inspector: &Inspector, package: &Package) -> Vec<String> {
-    let modules =
-        inspector.python_files(package).into_par_iter().filter_map(|file| inspector.module(&file));
-    let imports = modules.flat_map_iter(|module| module.possible_imports());
-    imports.map(|(name, _)| name).filter(|name| !name.starts_with('.')).collect()
+fn imports_anywhere(files: &PythonFiles, package: &Package) -> Vec<String> {
+    let modules = files.inspector.python_files(package).into_par_iter();
+    let imports = modules.filter_map(|file| files.ask(&file, ModuleCode::all_imports));
+    imports.flatten_iter().filter(|name| !name.starts_with('.')).collect()
 }
 
 /// A package's top-level modules. `None` if it may be loaded otherwise than by one of those names:

@@ -6,8 +6,8 @@ use dashmap::DashMap;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::imports::ImportClosure;
 use super::object::{LoadStatus, SharedObject};
+use super::package_imports::PackageImport;
 
 #[derive(Default)]
 pub(super) struct Siblings<'a> {
@@ -81,11 +81,11 @@ impl<'a> Siblings<'a> {
         &self,
         object: &SharedObject,
         package: String,
-        closure: &ImportClosure,
+        import: &PackageImport,
     ) -> bool {
         let key = (object.file.package_folder.clone(), package);
         let imported = self.imported.entry(key).or_insert_with(|| {
-            let is_loaded = |member: &&SharedObject| closure.imports(&member.file.module());
+            let is_loaded = |member: &&SharedObject| import.requires_file(&member.file.path);
             let loaded =
                 self.families.iter().filter(|(_, family)| family.members.iter().any(is_loaded));
             loaded.map(|(name, _)| name.to_string()).collect_vec()

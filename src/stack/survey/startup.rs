@@ -1,22 +1,21 @@
 //! Simulates starting the interpreter and running `import torch`. All other files are loaded in one
 //! of these two states.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::assumptions::assume_driver_present;
-use super::imports::ImportClosures;
+use super::package_imports::PackageImports;
+use super::python_files::PythonFiles;
+use super::torch_import::ImportedTorch;
 use crate::error::{Error, Result};
 use crate::native::ObjectReader;
 use crate::native::loader::{Library, Load, Loader, SimulatedProcess, SymbolScope};
+use crate::python::Environment;
 use crate::python::inspect::Inspector;
-use crate::python::torch::{Preload, Preloads, TorchBuild};
-use crate::python::{Environment, NativeFile};
 use crate::source::paths;
-use crate::version::Version;
 
 /// The interpreter as it starts, and after `import torch`.
 #[derive(Debug)]
@@ -26,17 +25,6 @@ pub struct Startup<'a> {
     pub torch: Option<ImportedTorch<'a>>,
     /// The path and startup load of a native program, which is checked like any other file's load.
     program: Option<(PathBuf, Load)>,
-}
-
-/// The interpreter after `import torch`.
-#[derive(Debug)]
-pub struct ImportedTorch<'a> {
-    pub build: TorchBuild,
-    pub process: SimulatedProcess<'a>,
-    /// The path and load of each file that the import requires.
-    pub loads: Vec<(PathBuf, Load)>,
-    /// Whether torch preloads libraries in a way that could not be analysed.
-    pub has_unknown_preloads: bool,
 }
 
 /// A file that loads in one order of imports, and fails in the other.
@@ -81,11 +69,12 @@ fn needed_ctypes(
     let module = inspector.system.source.glob(&installation.base_prefix, &pattern).pop()?;
     let fails = || !interpreter.clone().dlopen(&module, None, SymbolScope::Local).errors.is_empty();
     let is_imported = || {
-        let closures = ImportClosures::new(inspector, environment);
-        let mut all = environment.packages.iter().flat_map(|package| closures.of_package(package));
-        all.any(|closure| closure.imports("ctypes"))
+        let files = PythonFiles::new(inspector, environment);
+        let imports = PackageImports::new(files, interpreter.loader.config.arch);
+        let mut all = environment.packages.iter().flat_map(|package| imports.of_package(package));
+        all.any(|import| import.requires("ctypes"))
     };
-    // Scanning every package is expensive, so it is done only after a failure.
+    // Evaluating every package is expensive, so it is done only after a failure.
     (environment.torch.is_some() || fails() && is_imported()).then_some(module)
 }
 
@@ -148,93 +137,5 @@ impl<'a> Startup<'a> {
     /// Returns the process after `import torch` or, without torch, the fresh interpreter.
     pub fn after_torch_import(&self) -> &SimulatedProcess<'a> {
         self.torch.as_ref().map_or(&self.interpreter, |torch| &torch.process)
-    }
-}
-
-impl<'a> ImportedTorch<'a> {
-    fn import(
-        inspector: &Inspector,
-        folder: &Path,
-        build: &TorchBuild,
-        interpreter: &SimulatedProcess<'a>,
-        environment: &Environment,
-    ) -> Self {
-        let (build, process) = (build.clone(), interpreter.clone());
-        let mut torch = Self { build, process, loads: Vec::new(), has_unknown_preloads: false };
-        let global_deps = folder.join("lib/libtorch_global_deps.so");
-        if interpreter.loader.system.source.exists(&global_deps) {
-            let module = inspector.module(&folder.join("__init__.py"));
-            let preloads = module.and_then(|module| module.torch_preloads());
-            torch.has_unknown_preloads = preloads.is_none() && torch.build.cuda.is_some();
-            let preloads = preloads.unwrap_or_default();
-            let load = torch.load_global_deps(&global_deps, &preloads, environment);
-            torch.loads.push((global_deps, load));
-        }
-        let python = environment.installation.module_tag();
-        let is_core = |file: &&NativeFile| {
-            let tags = file.interpreter_tag().zip(python.as_deref());
-            file.package_folder == folder
-                && file.module() == "torch._C"
-                && tags.is_none_or(|(tag, own)| tag == own)
-        };
-        if let Some(core) = environment.files.iter().find(is_core) {
-            let load = torch.process.dlopen(&core.path, None, SymbolScope::Local);
-            torch.loads.push((core.path.clone(), load));
-        }
-        torch
-    }
-
-    fn load_global_deps(
-        &mut self,
-        path: &Path,
-        preloads: &Preloads,
-        environment: &Environment,
-    ) -> Load {
-        let load = self.try_open(path, SymbolScope::Global);
-        let Some(error) = load.errors.first() else {
-            let is_guard =
-                |library: &Arc<Library>| paths::text(&library.path).contains(&preloads.guard);
-            if self.process.libraries().any(is_guard) {
-                self.preload(&preloads.after_success, environment);
-            }
-            return load;
-        };
-        // torch falls back only when the loader's message names one of the libraries on its list.
-        let failing_library = error.object.iter().map(|library| library.name());
-        let message =
-            failing_library.chain(load.missing_libraries().take(1).map(str::to_owned)).join(" ");
-        let is_named = |preload: &Preload| message.contains(paths::library_stem(&preload.pattern));
-        if preloads.after_failure.iter().any(is_named) {
-            let before = self.process.clone();
-            if !self.preload(&preloads.after_failure, environment) {
-                self.process = before;
-            }
-        }
-        self.process.dlopen(path, None, SymbolScope::Global)
-    }
-
-    /// Preloads each library in `list`. Returns `false` where torch would raise an exception.
-    fn preload(&mut self, list: &[Preload], environment: &Environment) -> bool {
-        let source = &self.process.loader.system.source;
-        let major = self.build.cuda.map(Version::major).unwrap_or_default();
-        list.iter().all(|Preload { folder, pattern, required }| {
-            let folders = [format!("nvidia/{folder}"), format!("nvidia/cu{major}"), folder.clone()];
-            let patterns = folders.map(|folder| format!("{folder}/lib/{pattern}"));
-            let in_root = |root| patterns.iter().flat_map(|glob| source.glob(root, glob)).next();
-            match environment.import_path.iter().find_map(in_root) {
-                Some(path) => self.try_open(&path, SymbolScope::Local).errors.is_empty(),
-                None => !required,
-            }
-        })
-    }
-
-    /// Opens a file, and unloads it again if it fails for any reason other than a missing driver.
-    fn try_open(&mut self, path: &Path, scope: SymbolScope) -> Load {
-        let mut trial = self.process.clone();
-        let load = assume_driver_present(trial.dlopen(path, None, scope));
-        if load.errors.is_empty() {
-            self.process = trial;
-        }
-        load
     }
 }

@@ -1,18 +1,20 @@
 //! The questions that the rules in `need_rules.rs` ask of a file.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
 
 use super::entry_imports::EntryImports;
-use super::imports::{ImportClosure, ImportClosures};
+use super::entry_points::EntryRole;
 use super::object::{LoadStatus, SharedObject};
 use super::options::SurveyOptions;
+use super::package_imports::{LoadOutcome, PackageImport, PackageImports};
 use super::package_loader::PackageLoader;
 use super::program_roles::{ProgramRole, ProgramRoles};
 use super::siblings::{Family, Loadability, Siblings};
-use super::startup::ImportedTorch;
+use super::torch_import::ImportedTorch;
 use crate::cuda::Suffix;
 use crate::machine::target::Target;
 use crate::matrix::{self, FileRule, Need, PACKAGES, libraries};
@@ -35,7 +37,7 @@ pub(super) struct Surroundings<'a> {
     siblings: Vec<Siblings<'a>>,
     /// The working members of each family of variants.
     working: HashMap<&'a str, Vec<&'a NativeFile>>,
-    closures: &'a ImportClosures<'a>,
+    package_imports: &'a PackageImports<'a>,
     environment: &'a Environment,
     has_gpu: bool,
     options: &'a SurveyOptions,
@@ -47,6 +49,7 @@ pub(super) struct Suspect<'a> {
     pub object: &'a SharedObject,
     pub premise: Premise,
     surroundings: &'a Surroundings<'a>,
+    outcome: OnceCell<LoadOutcome>,
 }
 
 /// What is supposed of a file, and of the other files of its package.
@@ -78,7 +81,7 @@ impl<'a> Surroundings<'a> {
             has_gpu: !target.gpus.is_empty(),
             options,
             imports,
-            closures: &packages.closures,
+            package_imports: &packages.imports,
             environment: packages.environment,
         }
     }
@@ -90,7 +93,7 @@ impl<'a> Suspect<'a> {
         surroundings: &'a Surroundings<'a>,
         premise: Premise,
     ) -> Self {
-        Self { object, premise, surroundings }
+        Self { object, premise, surroundings, outcome: OnceCell::new() }
     }
 
     /// `None` in a Python environment.
@@ -125,14 +128,14 @@ impl<'a> Suspect<'a> {
         self.object.load().is_some_and(|load| load.missing_libraries().any(is_library))
     }
 
-    pub fn lacks_other_runtime(&self) -> bool {
+    fn lacks_other_runtime(&self) -> bool {
         let Some(cuda) = self.torch().and_then(|torch| torch.build.cuda) else { return false };
         self.lacks(|name| {
             name.starts_with("libcudart.") && libraries::cuda_major(name) != Some(cuda.major())
         })
     }
 
-    pub fn lacks_torch_symbol(&self) -> bool {
+    fn lacks_torch_symbol(&self) -> bool {
         let mut missing = self.object.load().into_iter().flat_map(|load| load.missing_symbols());
         missing.any(|symbol| libtorch::is_symbol(symbol.name.as_bytes()))
     }
@@ -178,34 +181,53 @@ impl<'a> Suspect<'a> {
             }
     }
 
-    /// Returns the entry point that surely fails because this file does not load.
-    pub fn ended_entry(&self) -> Option<&'a Entry> {
-        self.surroundings.imports.ended_by(&self.object.file.path)
+    /// Returns an entry point that surely fails if this file does not load.
+    pub fn requiring_entry(&self) -> Option<&'a Entry> {
+        let (entry, role) = self.surroundings.imports.requiring_entry(&self.object.file.path)?;
+        (role < EntryRole::Secondary).then_some(entry)
     }
 
-    /// The module named by `--entry` that is this file, or that always imports it.
-    pub fn importing_entry(&self) -> Option<&'a String> {
-        let Surroundings { options, closures, .. } = self.surroundings;
-        options.entries.iter().find(|entry| {
-            self.is_module() && closures.across(entry).imports(&self.object.file.module())
-        })
-    }
-
-    /// For a package such as jaxlib, whose own import loads none of its modules: another package,
-    /// or another part of the same, whose import always loads this one.
-    pub fn importing_dependent(&self) -> Option<&'a str> {
-        let Surroundings { environment, closures, .. } = self.surroundings;
+    /// Returns a module whose import fails if this file does not load: its own package or, for one
+    /// such as jaxlib whose import loads none of its modules, a package that requires that.
+    pub fn requiring_module(&self) -> Option<String> {
+        if self.is_imported() {
+            return Some(self.package_name());
+        }
+        let Surroundings { environment, package_imports, .. } = self.surroundings;
         let owner = self.object.owner.as_ref().filter(|_| self.is_module())?;
         if self.siblings().are_imported_besides(self.object, self.package_name(), &self.top_level())
         {
             return None;
         }
-        let mut dependents = environment
-            .packages
-            .iter()
-            .filter(|package| package.name == owner.name || package.always_requires(&owner.name));
-        let found = dependents.find(|package| closures.leads_to(package, &self.object.file));
-        found.map(|package| package.name.as_str())
+        let dependents = environment.packages.iter().filter(|it| it.always_requires(&owner.name));
+        let mut packages = [owner].into_iter().chain(dependents);
+        packages.find_map(|package| package_imports.importer(package, &self.object.file)).cloned()
+    }
+
+    /// Returns what importing the file's package would make of a failure to load it.
+    pub fn outcome(&self) -> LoadOutcome {
+        let imports = self.surroundings.package_imports;
+        *self.outcome.get_or_init(|| imports.outcome(&self.top_level(), &self.object.file.path))
+    }
+
+    /// Whether it fails because it does not suit the torch beside it, or because there is none.
+    pub fn misfits_torch(&self) -> bool {
+        let extends_torch = self.object.extends_torch();
+        match self.torch() {
+            None => extends_torch && self.top_level().requires("torch"),
+            Some(_) if self.lacks_other_runtime() => extends_torch || self.is_imported(),
+            // torch loads its own further libraries on first use.
+            Some(_) => {
+                let lacks_cuda = !self.object.is_part_of_torch() && self.lacks(comes_with_torch);
+                extends_torch && (self.lacks_torch_symbol() || lacks_cuda)
+            }
+        }
+    }
+
+    /// Whether it is a test's, or a stub to link against.
+    pub fn is_for_tests_or_linking(&self) -> bool {
+        let mut folders = self.object.file.relative.split('/');
+        folders.any(|it| matches!(it, "test" | "tests" | "stubs")) && !self.is_imported()
     }
 
     pub fn is_damaged(&self) -> bool {
@@ -249,7 +271,7 @@ impl<'a> Suspect<'a> {
     /// Whether it needs torch to be imported first, and its package does so.
     pub fn imports_torch_in_time(&self) -> bool {
         self.object.wrong_order.as_ref().is_some_and(|order| order.needs_torch_first)
-            && self.top_level().imports("torch")
+            && self.top_level().requires("torch")
     }
 
     /// A file that cannot be read goes by its name.
@@ -260,24 +282,32 @@ impl<'a> Suspect<'a> {
         self.object.is_module || (self.object.id.is_none() && is_named_as_one)
     }
 
-    pub fn is_imported(&self) -> bool {
-        self.top_level().imports(&self.object.file.module())
+    fn is_imported(&self) -> bool {
+        self.outcome() == LoadOutcome::Raised
     }
 
-    pub fn importing_subpackage(&self) -> Option<String> {
+    /// Returns a module that is not its package's main one, and whose import fails without the file.
+    pub fn requiring_side_module(&self) -> Option<String> {
+        let entry = self.surroundings.imports.requiring_entry(&self.object.file.path);
+        entry
+            .and_then(|(it, _)| it.module())
+            .map(str::to_owned)
+            .or_else(|| self.importing_subpackage())
+    }
+
+    fn importing_subpackage(&self) -> Option<String> {
         let module = self.object.file.module();
         let (package, _) = module.rsplit_once('.').filter(|_| self.is_module())?;
-        self.surroundings
-            .closures
-            .within(&self.object.file.package_folder, package)
-            .imports(&module)
-            .then(|| package.to_owned())
+        let imports = self.surroundings.package_imports;
+        let import = imports.beside(&self.object.file, package);
+        let outcome = imports.outcome(&import, &self.object.file.path);
+        (outcome == LoadOutcome::Raised).then(|| package.to_owned())
     }
 
     /// Whether the code that importing its package runs holds its name, as it would to open it.
     pub fn is_named(&self) -> bool {
         let [_, without_number] = object_names(self.object.file.name());
-        self.top_level().modules.iter().any(|module| module.mentions(without_number))
+        self.surroundings.package_imports.mentions(&self.top_level(), without_number)
     }
 
     pub fn is_extension_named_at_import(&self) -> bool {
@@ -285,7 +315,7 @@ impl<'a> Suspect<'a> {
         self.torch().is_some()
             && self.object.links_to_torch()
             && (self.object.fails() || self.premise == Premise::BareBase)
-            && self.top_level().modules.iter().any(|module| module.always_mentions(stem))
+            && self.surroundings.package_imports.always_mentions(&self.top_level(), stem)
     }
 
     pub fn nothing_works(&self) -> bool {
@@ -321,11 +351,11 @@ impl<'a> Suspect<'a> {
     }
 
     pub fn package_name(&self) -> String {
-        self.surroundings.closures.package_of(&self.object.file)
+        self.surroundings.package_imports.package_of(&self.object.file)
     }
 
-    pub fn top_level(&self) -> Arc<ImportClosure> {
-        self.surroundings.closures.within(&self.object.file.package_folder, &self.package_name())
+    fn top_level(&self) -> Arc<PackageImport> {
+        self.surroundings.package_imports.beside(&self.object.file, &self.package_name())
     }
 
     fn links_to_cuda(&self) -> bool {
@@ -359,4 +389,9 @@ impl<'a> Suspect<'a> {
         let Surroundings { groups, siblings, .. } = self.surroundings;
         &siblings[groups.group_of(&self.object.file).expect("it is one of the environment's files")]
     }
+}
+
+fn comes_with_torch(library: &str) -> bool {
+    libtorch::is_library(library)
+        || libraries::cuda_library(library).is_some_and(|known| !known.keeps_suffix)
 }

@@ -100,6 +100,16 @@ impl<'a> Context<'a> {
                 let advice = format!("if it is in {}, let this user enter there", folder.display());
                 vec![install(), Fix::advice(advice)]
             }
+            Diagnosis::Absent(_)
+                if paths::library_version(name).is_none()
+                    && let Some(known) = libraries::cuda_library(name) =>
+            {
+                let cuda = searches[0].cuda_major.map_or("CUDA".into(), |it| format!("CUDA {it}"));
+                vec![Fix::advice(format!(
+                    "install the development package of {} for {cuda}: NVIDIA's wheels lack the name without a version",
+                    known.title
+                ))]
+            }
             Diagnosis::OtherMajor(_) | Diagnosis::Absent(_) => vec![install()],
         }
     }

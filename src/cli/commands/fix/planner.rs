@@ -146,9 +146,8 @@ impl Planner<'_> {
         let remaining = reporter.finish(findings.found.clone());
         let mut prepared =
             PreparedPlan::new(solution, steps, request, host_faults, remaining, shell);
-        let packages = list_first(&survey.imports.summarised, 3);
-        let unchecked =
-            format!("the Python code of {packages}, which is checked only once it is installed");
+        let packages = list_first(&survey.imports.outlined, 3);
+        let unchecked = format!("the Python code of {packages}, which an export of format 1 lacks");
         prepared.plan.not_considered.extend((!packages.is_empty()).then_some(unchecked));
         prepared
     }

@@ -8,12 +8,14 @@ mod limits;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use serde::Deserialize;
 
 use super::{
-    Cause, Entry, Evaluation, FileKind, Interpreter, ModuleCode, Outcome, Runtime, evaluate,
+    Cause, Entry, Evaluation, FileKind, Interpreter, Listing, ModuleCode, NativeLoad, Outcome,
+    Runtime, evaluate,
 };
 
 /// Imports `app` from each folder in a fresh process, and prints what happened.
@@ -51,12 +53,12 @@ struct RealImport {
 struct Files;
 
 impl Runtime for Files {
-    fn list(&self, folder: &Path) -> Option<Vec<(String, FileKind)>> {
+    fn list(&self, folder: &Path) -> Option<Arc<Listing>> {
         let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| {
             let kind = if entry.path().is_dir() { FileKind::Folder } else { FileKind::File };
             (entry.file_name().into_string().unwrap(), kind)
         });
-        Some(entries.collect())
+        Some(Arc::new(entries.collect()))
     }
 
     fn code(&self, file: &Path) -> Option<ModuleCode> {
@@ -67,8 +69,10 @@ impl Runtime for Files {
         (distribution == "dep").then(|| "2.10.1".into())
     }
 
-    fn fails_to_load(&self, file: &Path) -> bool {
-        file.file_name().unwrap().to_string_lossy().contains("bad")
+    fn open(&self, load: &NativeLoad, _: bool) -> super::LoadResult {
+        super::LoadResult::failing_if(
+            load.file.file_name().unwrap().to_string_lossy().contains("bad"),
+        )
     }
 }
 
@@ -112,8 +116,11 @@ fn disagreement(
     is_decidable: bool,
 ) -> Option<&'static str> {
     let name = |path: &Path| path.file_name().unwrap().to_string_lossy().into_owned();
-    let loads = predicted.native_loads.iter().map(|it| name(it)).filter(|it| it.starts_with("lib"));
+    let loads =
+        predicted.native_loads.iter().map(|it| name(&it.file)).filter(|it| it.starts_with("lib"));
+    let is_fatal = |load: &NativeLoad| load.is_required && name(&load.file).contains("bad");
     match (&predicted.outcomes[0].1, &real.failure) {
+        (_, None) if predicted.native_loads.iter().any(is_fatal) => Some("a load is not required"),
         (Outcome::Unexplained { .. }, _) => Some("the exception is unexplained"),
         (Outcome::Fails(_), None) => Some("a false alarm"),
         // An earlier failure that could not be decided may come first.

@@ -94,6 +94,9 @@ impl Evaluator<'_> {
             None => {}
         }
         let Kind::Module(module) = &self.heap[id].kind else { return Ok(Lookup::UNKNOWN) };
+        if !module.is_running && self.runtime.is_known_to_lack(&module.id.name, name) {
+            return Ok(self.confirm_absence(id, name, Lookup::Absent));
+        }
         // The real order of imports may differ from the model's, so a cycle proves nothing.
         let may_exist = self.heap[id].is_open || (module.is_running && module.names.may_bind(name));
         // Compiled code may have called a function that the model has not, as NumPy's does.
@@ -103,8 +106,7 @@ impl Evaluator<'_> {
         let is_doubtful = module.names.declares(name)
             || module.names.runs_generated_code
             || is_filled_by_native_code
-            || (!may_exist
-                && self.runtime.is_made_by_native_code(&format!("{}.{name}", module.id.name)));
+            || (!may_exist && self.runtime.may_exist_unseen(&format!("{}.{name}", module.id.name)));
         let lookup = match getter {
             Some(getter) if may_exist && self.refuses_by_name(&getter, name) => {
                 return Ok(Lookup::Absent);

@@ -1,15 +1,19 @@
 //! Defines and calls functions.
 
 use std::cell::Cell;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::flow::Exit;
+use super::flow::{Exit, Flow};
 use super::heap::{Item, Kind, Lookup};
 use super::regions::Jumps;
 use super::state::{Call, Evaluator};
 use super::value::{Closure, Eval, Exception, FunctionKind, NamespaceId, Value};
-use crate::python::import::code::{Argument, Expr, Function, FunctionBody, Name, SequenceKind};
+use crate::python::import::code::{
+    Argument, Expr, Function, FunctionBody, Name, SequenceKind, Statement,
+};
+use crate::python::import::outcome::LoadKind;
 
 /// The most modules and calls that may be running at once. CPython allows 1,000.
 pub const MAX_DEPTH: usize = 400;
@@ -56,13 +60,16 @@ impl Evaluator<'_> {
         let (scope, module) = (self.enclosing_scope(), Rc::clone(&self.call.module));
         self.heap.capture(scope);
         let class = Cell::new(Some(self.call.scope).filter(|it| *it != scope));
-        let kind = FunctionKind::Plain;
+        let (kind, first_line) = (FunctionKind::Plain, self.call.first_line() + code.line);
         Ok(Value::Function(
-            Closure { code: Arc::clone(code), scope, module, defaults, kind, class }.into(),
+            Closure { code: Arc::clone(code), first_line, scope, module, defaults, kind, class }
+                .into(),
         ))
     }
 
     pub fn eval_call(&mut self, function: &Expr, arguments: &[Argument], line: u32) -> Eval {
+        // The package of this function is told by its name, so that it need not be evaluated.
+        let is_pathfinder = matches!(function, Expr::Name(name) | Expr::Attribute { name, .. } if &**name == "load_nvidia_dynamic_lib");
         let function = match function {
             Expr::Attribute { object, name, .. } if is_super_call(object) => self.inherited(name),
             Expr::Attribute { object, name, line: attribute_line } => {
@@ -78,6 +85,9 @@ impl Evaluator<'_> {
         };
         let arguments = self.arguments(arguments)?;
         self.call.line = line;
+        if is_pathfinder && let [Value::Str(library)] = &arguments.positional[..] {
+            self.load_native(Path::new(&**library), LoadKind::Pathfinder, "cuda")?;
+        }
         self.call_value(&function, arguments)
     }
 
@@ -157,6 +167,10 @@ impl Evaluator<'_> {
             self.skip_body(closure);
             return Ok(self.call_unknown(&arguments));
         };
+        if closure.code.is_abridged {
+            self.skip_body(closure);
+            self.call_unknown(&arguments);
+        }
         let scope =
             self.heap.new_namespace(Kind::Scope { parent: closure.scope, is_captured: false });
         let receiver = arguments.positional.first().cloned().unwrap_or_default();
@@ -168,7 +182,10 @@ impl Evaluator<'_> {
         let (mark, guard, evidence) =
             (self.heap.regions.mark(), self.guard.clone(), self.evidence.take());
         self.heap.regions.jumps = Jumps::default();
-        let (flow, call) = self.enter(call, |it| it.run_block(&body.statements));
+        let (flow, call) = self.enter(call, |it| match closure.code.is_abridged {
+            true => it.run_abridged(&body.statements),
+            false => it.run_block(&body.statements),
+        });
         self.heap.regions.jumps = mark.jumps;
         self.heap.regions.leave(mark);
         self.heap.release(scope);
@@ -177,8 +194,8 @@ impl Evaluator<'_> {
 
         match (flow, call.returned) {
             (Err(Exit::Raise(exception)), None) => Err(exception),
-            (Err(Exit::Raise(_)), Some(earlier)) => {
-                self.heap.regions.may_raise();
+            (Err(Exit::Raise(exception)), Some(earlier)) => {
+                self.may_raise(exception);
                 Ok(earlier)
             }
             (flow, earlier) => {
@@ -186,6 +203,15 @@ impl Evaluator<'_> {
                 Ok(earlier.map_or(last.clone(), |earlier| self.either(&earlier, &last)))
             }
         }
+    }
+
+    /// Runs statements of which each may or may not run.
+    fn run_abridged(&mut self, statements: &[Statement]) -> Flow {
+        for statement in statements {
+            let flow = self.speculate(|it| it.run_statement(statement));
+            self.may_end_in(flow);
+        }
+        Err(Exit::Return(Value::Unknown))
     }
 
     fn can_enter(&self, closure: &Closure) -> bool {

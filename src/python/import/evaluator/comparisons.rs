@@ -31,6 +31,7 @@ impl Evaluator<'_> {
             Value::Match(_)
             | Value::Function(_)
             | Value::Method(..)
+            | Value::LibraryPath(_)
             | Value::TemporaryFolder(_) => Some(true),
         }
     }

@@ -7,8 +7,10 @@ use ruff_python_stdlib::builtins::is_exception;
 use super::calls::Arguments;
 use super::flow::{Exit, Flow};
 use super::heap::Kind;
+use super::library::PLAIN_MANAGER;
+use super::native_loads::{always_raises, failed_load, may_jump};
 use super::state::Evaluator;
-use super::value::{Evidence, Exception, Truth, Value, any};
+use super::value::{Eval, Evidence, Exception, Truth, Value, any};
 use crate::python::import::code::{Expr, Handler, Statement, Try};
 use crate::python::import::outcome::Failure;
 
@@ -34,7 +36,7 @@ const BASE_CLASSES: [(&str, &str); 17] = [
 ];
 
 /// The context managers that never swallow an exception.
-const TRANSPARENT_MANAGERS: [&str; 2] = ["warnings.catch_warnings", "builtins.open"];
+const TRANSPARENT_MANAGERS: [&str; 3] = ["warnings.catch_warnings", "builtins.open", PLAIN_MANAGER];
 
 impl Evaluator<'_> {
     pub fn raise(&mut self, expr: Option<&Expr>) -> Rc<Exception> {
@@ -87,10 +89,11 @@ impl Evaluator<'_> {
     }
 
     pub fn run_try(&mut self, attempt: &Try) -> Flow {
-        let flow = match &*attempt.handlers {
-            [] => self.run_block(&attempt.body),
-            _ => self.run_with_handlers(attempt),
-        };
+        // A jump out of `finally` drops the exception.
+        let flow = self.guarded_if(may_jump(&attempt.finally), |it| match &*attempt.handlers {
+            [] => it.run_block(&attempt.body),
+            _ => it.run_with_handlers(attempt),
+        });
         let evidence = self.evidence.take();
         self.run_block(&attempt.finally)?;
         self.evidence = evidence;
@@ -100,7 +103,10 @@ impl Evaluator<'_> {
     fn run_with_handlers(&mut self, attempt: &Try) -> Flow {
         let mark = self.heap.regions.mark();
         self.heap.regions.is_in_try = true;
-        let flow = self.run_block(&attempt.body);
+        let first_possible = self.possible_exceptions.len();
+        let may_swallow = !attempt.handlers.iter().all(|handler| always_raises(&handler.body));
+        let flow = self.guarded_if(may_swallow, |it| it.run_block(&attempt.body));
+        let from_body = self.possible_exceptions.split_off(first_possible);
         let may_have_raised = self.heap.regions.raises != mark.raises;
         self.heap.regions.is_in_try = mark.is_in_try;
         let (mut flows, mut raised) = match flow {
@@ -114,26 +120,41 @@ impl Evaluator<'_> {
         let evidence = self.evidence.take();
         self.heap.regions.leave(mark);
 
-        // The handlers that may run, each with the exception that it would get.
+        // The handlers that may run, each with its classes and the exception that it would get.
         let mut handlers = Vec::new();
         for handler in &attempt.handlers {
-            let classes = handler.classes.as_ref().map(|classes| self.maybe(|it| it.eval(classes)));
+            let classes = match &handler.classes {
+                Some(classes) => self.maybe(|it| it.eval(classes)),
+                None => Value::library("builtins.BaseException"),
+            };
             let catches = raised.as_ref().map_or(Some(false), |raised| {
-                classes.map_or(Some(true), |classes| self.is_subclass(&raised.class, &classes))
+                let catches_all = handler.classes.is_none().then_some(true);
+                catches_all.or_else(|| self.is_subclass(&raised.class, &classes))
             });
             match catches {
-                Some(true) => handlers.push((handler, raised.take())),
-                None => handlers.push((handler, raised.clone())),
-                Some(false) => handlers.extend(may_have_raised.then_some((handler, None))),
+                Some(true) => handlers.push((handler, classes, raised.take())),
+                None => handlers.push((handler, classes, raised.clone())),
+                Some(false) => handlers.extend(may_have_raised.then_some((handler, classes, None))),
             }
         }
-        flows.extend(raised.map(|exception| Err(exception.into())));
-        if let ([], [(handler, exception)]) = (&flows[..], &handlers[..]) {
+        if let ([], None, [(handler, _, exception)]) = (&flows[..], &raised, &handlers[..]) {
             return self.run_handler(handler, exception.clone());
         }
-        for (handler, exception) in handlers {
-            flows.push(self.speculate(|it| it.run_handler(handler, exception)));
+        let (mut escaping, mut handler_flows) = (from_body, Vec::new());
+        for (handler, classes, exception) in handlers {
+            let flow = self.speculate(|it| it.run_handler(handler, exception));
+            // A handler for classes that are not known is taken to be there for a failed load.
+            let swallows = |exception: &Exception| {
+                !matches!(flow, Err(Exit::Raise(_)))
+                    && self.is_subclass(&exception.class, &classes) != Some(false)
+            };
+            escaping.retain(|exception| !swallows(exception));
+            raised = raised.map(|it| if swallows(&it) { Rc::default() } else { it });
+            handler_flows.push(flow);
         }
+        self.possible_exceptions.extend(escaping);
+        flows.extend(raised.map(|exception| Err(exception.into())));
+        flows.extend(handler_flows);
         self.evidence = evidence;
         self.merge(flows)
     }
@@ -149,21 +170,37 @@ impl Evaluator<'_> {
         let flow = self.run_block(&handler.body);
         handler.name.iter().for_each(|name| self.heap.remove(self.scope_for_binding(name), name));
         (self.guard, self.handled) = (outer_guard, outer);
-        flow
+        match flow {
+            // Older SWIG wrappers look for a module that failed to load under another name.
+            Err(Exit::Raise(raised))
+                if failed_load(&exception).is_some()
+                    && self.is_a(&raised, "builtins.ModuleNotFoundError") =>
+            {
+                let failure = exception.failure.clone();
+                Err(Rc::new(Exception { failure, ..Rc::unwrap_or_clone(raised) }).into())
+            }
+            flow => flow,
+        }
     }
 
     pub fn run_with(&mut self, managers: &[(Expr, Option<Expr>)], body: &[Statement]) -> Flow {
         // The classes that each manager swallows.
         let mut swallowed = Vec::new();
         for (manager, target) in managers {
-            swallowed.push(self.swallowed_classes(manager)?);
-            target.iter().try_for_each(|target| self.assign(target, Value::Unknown))?;
+            let (entered, classes) = self.enter_manager(manager)?;
+            swallowed.push(classes);
+            target.iter().try_for_each(|target| self.assign(target, entered.clone()))?;
         }
         let mark = self.heap.regions.mark();
         let suppresses =
             |it: &Value| matches!(it, Value::Sequence(id) if !self.heap[*id].items().is_empty());
         self.heap.regions.is_in_try |= swallowed.iter().any(suppresses);
-        let flow = self.run_block(body);
+        let first_possible = self.possible_exceptions.len();
+        let may_swallow = swallowed.iter().any(|it| self.truth(it) != Some(false));
+        let flow = self.guarded_if(may_swallow, |it| it.run_block(body));
+        self.swallow_possible(first_possible, |it, exception| {
+            swallowed.iter().any(|classes| it.is_subclass(&exception.class, classes) == Some(true))
+        });
         let is_swallowed = match &flow {
             Err(Exit::Raise(raised)) => {
                 any(swallowed.iter().map(|it| self.is_subclass(&raised.class, it)))
@@ -187,26 +224,31 @@ impl Evaluator<'_> {
         }
     }
 
-    /// Evaluates a context manager, and returns the exception classes that it swallows.
-    fn swallowed_classes(&mut self, manager: &Expr) -> Result<Value, Rc<Exception>> {
+    /// Returns what a context manager gives to `as`, and the exception classes that it swallows.
+    fn enter_manager(&mut self, manager: &Expr) -> Eval<(Value, Value)> {
         let Expr::Call { function, arguments, .. } = manager else {
-            return self.eval(manager).map(|it| self.enter_unknown(&it));
+            return self.eval(manager).map(|it| (Value::Unknown, self.enter_unknown(&it)));
         };
         let (function, arguments) = (self.eval(function)?, self.arguments(arguments)?);
         match &function {
             Value::Library(name) if &**name == "contextlib.suppress" && arguments.is_complete => {
-                Ok(self.heap.tuple(arguments.positional))
+                Ok((Value::Unknown, self.heap.tuple(arguments.positional)))
             }
             Value::Library(name) if TRANSPARENT_MANAGERS.contains(&&**name) => {
-                self.call_unmodelled(name, &arguments);
-                Ok(self.heap.tuple([]))
+                Ok((self.call_library(name, &arguments)?, self.heap.tuple([])))
             }
-            _ => self.call_value(&function, arguments).map(|it| self.enter_unknown(&it)),
+            _ => {
+                let manager = self.call_value(&function, arguments)?;
+                Ok((Value::Unknown, self.enter_unknown(&manager)))
+            }
         }
     }
 
     /// Accounts for a context manager whose methods are not followed.
     fn enter_unknown(&mut self, manager: &Value) -> Value {
+        if matches!(manager, Value::Library(name) if &**name == PLAIN_MANAGER) {
+            return self.heap.tuple([]);
+        }
         if let Value::Object(id) = manager
             && let Kind::Instance { class } = self.heap[*id].kind
         {

@@ -1,17 +1,18 @@
 //! Finds a module's file in a list of folders, as `importlib`'s path finder does.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ruff_python_stdlib::sys::{is_builtin_module, is_known_standard_library};
 use rustc_hash::FxHashMap;
 
 use super::value::Truth;
-use crate::python::import::runtime::{FileKind, Interpreter, Runtime};
+use crate::python::import::runtime::{FileKind, Interpreter, Listing, Runtime};
 
 pub struct Finder<'a> {
     interpreter: &'a Interpreter,
     runtime: &'a dyn Runtime,
-    listings: FxHashMap<PathBuf, Option<FxHashMap<String, FileKind>>>,
+    listings: FxHashMap<PathBuf, Option<Arc<Listing>>>,
 }
 
 #[derive(Debug)]
@@ -111,13 +112,17 @@ impl<'a> Finder<'a> {
     /// Returns whether a path exists, and is of this kind if one is given.
     pub fn exists(&mut self, path: &Path, kind: Option<FileKind>) -> Truth {
         let name = path.file_name().filter(|_| path.is_absolute())?.to_str()?;
-        let found = self.listing(path.parent()?)?.get(name);
-        Some(found.is_some_and(|found| kind.is_none_or(|kind| kind == *found)))
+        let found = self.listing(path.parent()?)?.get(name).copied();
+        match found {
+            Some(found) => Some(kind.is_none_or(|kind| kind == found)),
+            None => (!self.runtime.may_be_unlisted(path)).then_some(false),
+        }
     }
 
     /// Returns whether a top-level name belongs to the standard library on some platform.
     pub fn is_library(&mut self, name: &str) -> bool {
         is_known_standard_library(self.interpreter.minor_version, name)
+            || name == "__future__"
             || !matches!(self.find_in_library(name), Some(Found::Absent) | None)
     }
 
@@ -146,11 +151,11 @@ impl<'a> Finder<'a> {
         })
     }
 
-    fn listing(&mut self, folder: &Path) -> Option<&FxHashMap<String, FileKind>> {
+    fn listing(&mut self, folder: &Path) -> Option<&Listing> {
         if !self.listings.contains_key(folder) {
-            let listing = self.runtime.list(folder).map(FxHashMap::from_iter);
+            let listing = self.runtime.list(folder);
             self.listings.insert(folder.to_owned(), listing);
         }
-        self.listings[folder].as_ref()
+        self.listings[folder].as_deref()
     }
 }

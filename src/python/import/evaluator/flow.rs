@@ -45,7 +45,7 @@ impl Evaluator<'_> {
         let regions = &mut self.heap.regions;
         match flow {
             Ok(()) => return,
-            Err(Exit::Raise(_)) => return regions.may_raise(),
+            Err(Exit::Raise(exception)) => return self.may_raise(exception),
             Err(Exit::Break) => regions.jumps.breaks += 1,
             Err(Exit::Continue) => regions.jumps.continues += 1,
             Err(Exit::Return(value)) => {

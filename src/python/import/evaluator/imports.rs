@@ -61,7 +61,7 @@ impl Evaluator<'_> {
     /// Imports a module whose name may start with dots. Returns its absolute name too.
     fn import_relative(&mut self, module: &Name) -> Eval<Option<(Name, Value)>> {
         let package = self.heap.get(self.call.module.globals, "__package__").or(Value::Unknown);
-        let Some(name) = absolute_name(module, &package) else {
+        let Some(name) = absolute_name(module, package.as_str().map(AsRef::as_ref)) else {
             self.heap.regions.may_raise();
             return Ok(None);
         };
@@ -121,12 +121,11 @@ impl Evaluator<'_> {
 }
 
 /// Resolves a name such as `..utils` against the name of a package.
-pub fn absolute_name(name: &Name, package: &Value) -> Option<Name> {
+pub fn absolute_name(name: &str, package: Option<&str>) -> Option<Name> {
     let relative = name.trim_start_matches('.');
     let Some(levels_up) = (name.len() - relative.len()).checked_sub(1) else {
-        return Some(name.clone());
+        return Some(name.into());
     };
-    let base =
-        package.as_str()?.rsplitn(levels_up + 1, '.').nth(levels_up).filter(|it| !it.is_empty())?;
+    let base = package?.rsplitn(levels_up + 1, '.').nth(levels_up).filter(|it| !it.is_empty())?;
     Some(if relative.is_empty() { base.into() } else { format!("{base}.{relative}").into() })
 }

@@ -20,6 +20,7 @@ mod imports;
 mod library;
 mod loops;
 mod modules;
+mod native_loads;
 mod operators;
 mod regions;
 mod state;
@@ -30,8 +31,10 @@ mod variables;
 
 use std::thread;
 
+use self::calls::Arguments;
+pub use self::imports::absolute_name;
 use self::state::{Evaluator, MAX_WORK};
-use self::value::Value;
+use self::value::{Eval, Value};
 use super::code::ModuleCode;
 use super::outcome::{Entry, Evaluation, Outcome};
 use super::runtime::{Interpreter, Runtime};
@@ -67,9 +70,11 @@ impl Evaluator<'_> {
     fn run(mut self, entries: &[&Entry]) -> Evaluation {
         self.define_library_values();
         self.heap.set(self.modules, &"__main__".into(), Value::Unknown);
-        self.run_startup_code();
+        self.guarded_if(true, Self::run_startup_code);
+        self.possible_exceptions.clear();
         for &entry in entries {
             let outcome = self.run_entry(entry);
+            self.report_possible_exceptions();
             self.result.outcomes.push((entry.clone(), outcome));
         }
         self.result.reached_step_limit |= self.work() > MAX_WORK;
@@ -87,10 +92,19 @@ impl Evaluator<'_> {
         let _ = self.import(&"sitecustomize".into());
     }
 
+    fn import_and_call(&mut self, module: &str, function: &str) -> Eval {
+        let module = self.import(&module.into())?;
+        match self.lookup_attribute(&module, &function.into())?.value() {
+            Some(function) => self.call_value(&function, Arguments::new([])),
+            None => Ok(Value::None),
+        }
+    }
+
     fn run_entry(&mut self, entry: &Entry) -> Outcome {
         let result = match entry {
             Entry::Module(name) => self.import(&name.as_str().into()),
             Entry::Script(file) => self.run_script(file).map(|()| Value::None),
+            Entry::Call { module, function } => self.import_and_call(module, function),
         };
         let Err(exception) = result else { return Outcome::NoFailure };
         match (&exception.failure, &exception.raised_at) {

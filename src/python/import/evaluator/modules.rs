@@ -12,7 +12,7 @@ use super::regions::Jumps;
 use super::state::{Call, Evaluator, MAX_WORK, MAX_WORK_PER_STATEMENT, top_level};
 use super::value::{Eval, ModuleId, NamespaceId, Value};
 use crate::python::import::code::{ModuleCode, Name, Statement};
-use crate::python::import::outcome::Cause;
+use crate::python::import::outcome::{Cause, LoadKind};
 use crate::python::import::runtime::Interpreter;
 
 /// Longer names are not looked for.
@@ -21,6 +21,9 @@ const MAX_NAME_PARTS: usize = 64;
 impl Evaluator<'_> {
     /// Imports a module by its absolute name, after its parents.
     pub fn import(&mut self, name: &Name) -> Eval {
+        if self.is_required() && !self.result.required_modules.contains(top_level(name)) {
+            self.result.required_modules.insert(top_level(name).into());
+        }
         if let Some(module) = self.already_imported(name) {
             return Ok(module);
         }
@@ -50,7 +53,11 @@ impl Evaluator<'_> {
                     || self.native_packages.contains(top_level(name));
                 self.load_namespace(name, &folders, is_complete && !is_stubs)
             }
-            Found::Undecided => self.unknown(),
+            // It stays imported, even if the import path is later known to lack it.
+            Found::Undecided => {
+                self.heap.set(self.modules, name, Value::Unknown);
+                self.unknown()
+            }
             Found::Absent => {
                 let cause = self.missing_module(name, parent.as_ref());
                 return Err(self.exception("builtins.ModuleNotFoundError", Some(cause)));
@@ -173,7 +180,7 @@ impl Evaluator<'_> {
     /// Returns whether a module that is in no folder may exist all the same.
     pub fn may_be_provided(&mut self, name: &Name, path: &Value) -> bool {
         if self.injected_prefixes.iter().any(|prefix| name.starts_with(&**prefix))
-            || self.runtime.is_made_by_native_code(name)
+            || self.runtime.may_exist_unseen(name)
         {
             return true;
         }
@@ -182,8 +189,9 @@ impl Evaluator<'_> {
             (self.heap.regions.mark(), self.evidence.take(), self.guard.take());
         let depth = mem::take(&mut self.call.speculative_depth);
         (self.heap.regions.is_in_try, self.heap.regions.is_speculative) = (false, false);
-        let is_provided =
-            self.items(&hooks).iter().any(|hook| !self.declines(&hook.value, name, path));
+        let is_provided = self.guarded_if(true, |it| {
+            it.items(&hooks).iter().any(|hook| !it.declines(&hook.value, name, path))
+        });
         self.heap.regions.raises = mark.raises;
         self.heap.regions.leave(mark);
         (self.evidence, self.guard, self.call.speculative_depth) = (evidence, guard, depth);
@@ -205,7 +213,7 @@ impl Evaluator<'_> {
     fn load(&mut self, name: &Name, file: &Path, folder: Option<PathBuf>) -> Eval {
         let is_source = file.extension().is_some_and(|ending| ending == "py");
         if file.extension().is_some_and(|ending| ending == "so") {
-            self.load_native(file, top_level(name), "builtins.ImportError")?;
+            self.load_native(file, LoadKind::Import, top_level(name))?;
             self.native_packages.insert(top_level(name).into());
         }
         let path = folder.map(|folder| vec![Item::sure(Value::text(folder.to_string_lossy()))]);
@@ -237,17 +245,6 @@ impl Evaluator<'_> {
         self.heap.set(self.modules, name, Value::Object(id));
         self.imported.insert(name.clone(), Value::Object(id));
         Value::Object(id)
-    }
-
-    /// Opens a shared object for a top-level package, and raises `class` if that surely fails.
-    pub fn load_native(&mut self, file: &Path, package: &str, class: &str) -> Eval<()> {
-        self.result.native_loads.push(file.to_owned());
-        // What a package has opened by itself may be just what the file lacks.
-        if self.runtime.fails_to_load(file) && !self.ctypes_users.contains(package) {
-            return Err(self.exception(class, Some(Cause::NativeLoad(file.to_owned()))));
-        }
-        self.heap.regions.may_raise();
-        Ok(())
     }
 
     pub fn run_script(&mut self, file: &Path) -> Eval<()> {

@@ -27,6 +27,10 @@ pub struct Regions {
     pub is_in_try: bool,
     /// Whether the current code depends on an undecided test, as opposed to a possible exception.
     pub is_speculative: bool,
+    /// The same, but not reset at the start of a module.
+    pub is_conditional: bool,
+    /// Whether exceptions that only might be raised are ignored.
+    pub is_optimistic: bool,
 }
 
 /// How many jumps might have been taken past the current code.
@@ -45,6 +49,7 @@ pub struct Mark {
     pub raises: u64,
     pub is_in_try: bool,
     is_speculative: bool,
+    is_conditional: bool,
 }
 
 impl Regions {
@@ -57,18 +62,21 @@ impl Regions {
     }
 
     pub fn mark(&self) -> Mark {
-        let &Self { jumps, raises, is_in_try, is_speculative, .. } = self;
-        Mark { depth: self.active.len(), jumps, raises, is_in_try, is_speculative }
+        let &Self { jumps, raises, is_in_try, is_speculative, is_conditional, .. } = self;
+        Mark { depth: self.active.len(), jumps, raises, is_in_try, is_speculative, is_conditional }
     }
 
     /// Starts a region that depends on an undecided test.
     pub fn speculate(&mut self) {
-        self.is_speculative = true;
+        (self.is_speculative, self.is_conditional) = (true, true);
         self.enter();
     }
 
     /// Records that an exception might be raised here.
     pub fn may_raise(&mut self) {
+        if self.is_optimistic {
+            return;
+        }
         self.raises += 1;
         if self.is_in_try {
             self.enter();
@@ -79,6 +87,7 @@ impl Regions {
     pub fn leave(&mut self, mark: Mark) {
         self.active.truncate(mark.depth);
         (self.is_in_try, self.is_speculative) = (mark.is_in_try, mark.is_speculative);
+        self.is_conditional = mark.is_conditional;
         if self.jumps != mark.jumps {
             self.speculate();
         } else if self.is_in_try && self.raises != mark.raises {

@@ -1,6 +1,6 @@
 //! The evaluator's state, and the operations on it that every other file uses.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -33,6 +33,10 @@ pub struct Evaluator<'a> {
     pub guard: Evidence,
     /// The exception of the innermost running handler.
     pub handled: Option<Rc<Exception>>,
+    /// Whether any running code, in any module, may swallow an exception that is raised here.
+    pub is_guarded: bool,
+    /// The failed loads that may be propagating.
+    pub possible_exceptions: Vec<Rc<Exception>>,
     pub steps: usize,
     /// The work at which the current top-level statement stops following calls.
     pub work_limit: usize,
@@ -56,6 +60,10 @@ pub struct Evaluator<'a> {
     pub native_packages: FxHashSet<Name>,
     /// The top-level packages that have opened a library through `ctypes`.
     pub ctypes_users: FxHashSet<Name>,
+    /// How many libraries have been opened through `ctypes`.
+    pub ctypes_calls: usize,
+    /// Each file that has failed to load, with the number of `ctypes_calls` at that time.
+    pub failed_loads: FxHashMap<PathBuf, usize>,
     pub regexes: FxHashMap<String, Option<regex::bytes::Regex>>,
 }
 
@@ -89,7 +97,16 @@ impl Call {
 
     pub fn frame(&self) -> Frame {
         let (module, file) = (self.module.name.clone(), self.module.file.clone());
-        Frame { module, file, line: self.line, is_call: self.function.is_some() }
+        Frame {
+            module,
+            file,
+            line: self.first_line() + self.line,
+            is_call: self.function.is_some(),
+        }
+    }
+
+    pub fn first_line(&self) -> u32 {
+        self.function.as_ref().map_or(0, |function| function.first_line)
     }
 
     pub fn package(&self) -> &str {
@@ -100,6 +117,7 @@ impl Call {
 impl<'a> Evaluator<'a> {
     pub fn new(interpreter: &'a Interpreter, runtime: &'a dyn Runtime) -> Self {
         let mut heap = Heap::default();
+        heap.regions.is_optimistic = interpreter.is_optimistic;
         let [globals, modules, library_values] = [(); 3].map(|()| heap.new_namespace(Kind::Shared));
         let outermost = ModuleId {
             name: "__main__".into(),
@@ -118,6 +136,8 @@ impl<'a> Evaluator<'a> {
             evidence: None,
             guard: None,
             handled: None,
+            is_guarded: false,
+            possible_exceptions: Vec::new(),
             doubt: None,
             steps: 0,
             work_limit: MAX_WORK,
@@ -129,6 +149,8 @@ impl<'a> Evaluator<'a> {
             library_modules: FxHashMap::default(),
             native_packages: FxHashSet::default(),
             ctypes_users: FxHashSet::default(),
+            ctypes_calls: 0,
+            failed_loads: FxHashMap::default(),
             regexes: FxHashMap::default(),
         }
     }
@@ -158,7 +180,10 @@ impl<'a> Evaluator<'a> {
 
     /// Evaluates something that may or may not be evaluated, so that it cannot surely raise.
     pub fn maybe(&mut self, run: impl FnOnce(&mut Self) -> Eval) -> Value {
-        self.speculate(run).unwrap_or_else(|_| self.unknown())
+        self.speculate(run).unwrap_or_else(|exception| {
+            self.may_raise(exception);
+            Value::Unknown
+        })
     }
 
     /// Runs `run` with `call` as the running module or function.

@@ -36,6 +36,8 @@ pub enum Value {
     Prefixed(Name),
     /// A `pathlib.Path`.
     Path(Name),
+    /// The path of a shared object, of which only the file name is known.
+    LibraryPath(Name),
     /// The path of a new temporary folder, which only this top-level package writes to.
     TemporaryFolder(Name),
     /// An object that compares as a version, with the text that it was made from.
@@ -60,6 +62,8 @@ pub enum Value {
 #[derive(Debug, Clone)]
 pub struct Closure {
     pub code: Arc<Function>,
+    /// The line of the file from which the lines of the body count.
+    pub first_line: u32,
     pub scope: NamespaceId,
     pub module: Rc<ModuleId>,
     pub defaults: Option<NamespaceId>,

@@ -5,6 +5,7 @@ use std::mem;
 use itertools::Itertools;
 use ruff_python_ast as ast;
 
+use super::abridge::{MAX_FUNCTION_SIZE, MAX_METHOD_SIZE, abridge};
 use super::lowering::{Lowering, Scope};
 use crate::python::import::code::{
     Argument, Block, Class, Expr, Function, FunctionBody, PackedBody, Statement, StatementKind,
@@ -12,7 +13,8 @@ use crate::python::import::code::{
 
 impl Lowering {
     pub(super) fn function_definition(&mut self, function: &ast::StmtFunctionDef) -> StatementKind {
-        let value = self.function(&function.name, Some(&function.parameters), |lowering| {
+        let line = self.line(function);
+        let value = self.function(&function.name, line, Some(&function.parameters), |lowering| {
             lowering.scope.is_generator = function.is_async;
             lowering.block(&function.body)
         });
@@ -20,7 +22,7 @@ impl Lowering {
     }
 
     pub(super) fn lambda(&mut self, lambda: &ast::ExprLambda) -> Expr {
-        self.function("<lambda>", lambda.parameters.as_deref(), |lowering| {
+        self.function("<lambda>", self.line(lambda), lambda.parameters.as_deref(), |lowering| {
             let kind = StatementKind::Return(lowering.expr(&lambda.body));
             [Statement { line: lowering.line(lambda), kind }].into()
         })
@@ -39,8 +41,12 @@ impl Lowering {
             Expr::Unknown([call].into())
         }));
         let was_in_class = mem::replace(&mut self.scope.is_in_class, true);
+        let is_module_type = |base: &Expr| matches!(base, Expr::Name(name) | Expr::Attribute { name, .. } if &**name == "ModuleType");
+        let was_in_module_class =
+            mem::replace(&mut self.scope.is_in_module_class, bases.iter().any(is_module_type));
         let body = self.block(&class.body);
-        self.scope.is_in_class = was_in_class;
+        (self.scope.is_in_class, self.scope.is_in_module_class) =
+            (was_in_class, was_in_module_class);
         let value = Class { name: self.name(&class.name), bases: bases.into(), body };
         self.decorate(&class.name, &class.decorator_list, Expr::Class(value.into()))
     }
@@ -64,6 +70,7 @@ impl Lowering {
     fn function(
         &mut self,
         name: &str,
+        line: u32,
         parameters: Option<&ast::Parameters>,
         lower_body: impl FnOnce(&mut Self) -> Block,
     ) -> Expr {
@@ -73,18 +80,35 @@ impl Lowering {
             Some((self.name(it.name()), default))
         });
         let defaults = defaults.collect();
-        let outer = mem::replace(&mut self.scope, Scope { is_function: true, ..Scope::default() });
+        let first_line = self.scope.first_line + line;
+        let inner = Scope { is_function: true, first_line, ..Scope::default() };
+        let outer = mem::replace(&mut self.scope, inner);
         let mut body = parameters.map(|it| self.parameters(it)).unwrap_or_default();
         body.statements = lower_body(self);
         let scope = mem::replace(&mut self.scope, outer);
         self.scope.binds_other_names |= scope.binds_other_names;
+        self.scope.may_affect_imports |= scope.may_affect_imports;
+        let max_size = match self.scope.is_in_class {
+            _ if scope.may_affect_imports || self.scope.is_in_module_class => usize::MAX,
+            _ if name == "__getattr__" => usize::MAX,
+            true => MAX_METHOD_SIZE,
+            false => MAX_FUNCTION_SIZE,
+        };
+        let mut packed = (!scope.is_generator).then(|| PackedBody::new(&body)).flatten();
+        let is_abridged = packed.as_ref().is_some_and(|it| it.size() > max_size);
+        if is_abridged {
+            packed = PackedBody::new(&abridge(body, &self.imported_names));
+        }
         let function = Function {
             name: self.name(name),
+            line,
             defaults,
             changed_containers: scope.changed_containers.into_iter().unique().collect(),
             outer_names: scope.outer_names.into(),
             binds_other_names: scope.binds_other_names,
-            body: if scope.is_generator { None } else { PackedBody::new(&body) },
+            may_catch: scope.may_catch,
+            is_abridged,
+            body: packed,
         };
         Expr::Function(function.into())
     }

@@ -9,6 +9,23 @@ use crate::python::import::code::{
 
 /// Longer strings are documentation or data, and are not kept.
 const MAX_STRING_LEN: usize = 1024;
+/// The names through which code can change what a later import finds, or load a library.
+const IMPORT_MACHINERY: [&str; 14] = [
+    "CDLL",
+    "ImportError",
+    "__import__",
+    "ctypes",
+    "environ",
+    "exec",
+    "globals",
+    "import_module",
+    "importlib",
+    "os",
+    "setattr",
+    "site",
+    "subprocess",
+    "sys",
+];
 
 impl Lowering {
     pub(super) fn expr(&mut self, expr: &Ast) -> Expr {
@@ -43,6 +60,7 @@ impl Lowering {
                 self.scope.binds_other_names |=
                     matches!(&*it.id, "globals" | "exec" | "global_enum")
                         || (!self.scope.is_function && matches!(&*it.id, "vars" | "locals"));
+                self.scope.may_affect_imports |= IMPORT_MACHINERY.contains(&&*it.id);
                 self.runs_generated_code |= matches!(&*it.id, "exec" | "exec_");
                 Expr::Name(self.name(&it.id))
             }
@@ -173,6 +191,14 @@ impl Lowering {
                 self.record_assignment(object, name.value.to_str())
             }
             _ => self.sets_other_attributes = true,
+        }
+        let callee = call.func.as_attribute_expr().map(|it| it.attr.as_str());
+        if let Some("import_module" | "__import__") =
+            callee.or(call.func.as_name_expr().map(|it| it.id.as_str()))
+            && let [Ast::StringLiteral(module), ..] = &*call.arguments.args
+        {
+            let module = self.name(module.value.to_str());
+            self.deferred_imports.push(module);
         }
         let positional = call.arguments.args.iter().map(|it| Argument::Positional(self.expr(it)));
         let mut arguments: Vec<_> = positional.collect();

@@ -19,6 +19,7 @@ pub struct Lowering {
     pub imported_names: FxHashSet<Name>,
     /// Each attribute that is assigned, after the variable that its object starts from, if any.
     pub assigned_attributes: Vec<(Option<Name>, Name)>,
+    pub deferred_imports: Vec<Name>,
     pub has_star_import: bool,
     pub runs_generated_code: bool,
     /// Whether the file calls `setattr` with a name that it computes.
@@ -30,8 +31,15 @@ pub struct Lowering {
 #[derive(Default)]
 pub struct Scope {
     pub is_function: bool,
+    /// The line from which the scope's lines count.
+    pub first_line: u32,
     pub is_in_class: bool,
+    /// Whether the innermost class derives from `ModuleType`.
+    pub is_in_module_class: bool,
     pub is_generator: bool,
+    pub may_catch: bool,
+    /// Whether the code uses any of the means by which it could change a later import.
+    pub may_affect_imports: bool,
     pub binds_other_names: bool,
     pub changed_containers: Vec<Name>,
     pub outer_names: Vec<(Name, OuterScope)>,
@@ -48,7 +56,8 @@ impl Lowering {
     }
 
     pub fn line(&self, node: &impl Ranged) -> u32 {
-        self.newlines.partition_point(|&newline| newline < node.start().to_usize()) as u32 + 1
+        let newlines = self.newlines.partition_point(|&newline| newline < node.start().to_usize());
+        (newlines as u32 + 1).saturating_sub(self.scope.first_line)
     }
 
     /// Returns a name that shares its memory with the file's other uses of it.
@@ -67,6 +76,14 @@ impl Lowering {
             self.bound_names.push(name.clone());
         }
         name
+    }
+
+    /// Records an import, if the module's top level does not run it.
+    pub fn record_import(&mut self, module: &str) {
+        if self.scope.is_function || self.scope.is_in_class {
+            let module = self.name(module);
+            self.deferred_imports.push(module);
+        }
     }
 
     /// Runs `lower` one level deeper, unless that is too deep.

@@ -1,5 +1,6 @@
 //! Parses Python source with ruff's parser, and lowers the tree to [`ModuleCode`].
 
+mod abridge;
 mod definitions;
 mod expressions;
 mod limits;
@@ -29,7 +30,11 @@ impl ModuleCode {
         if bytes.len() > limits::MAX_SOURCE_LEN {
             return Err(ParseError::TooLarge);
         }
-        let source = str::from_utf8(bytes).map_err(|_| ParseError::NotUtf8)?;
+        // A file that declares another encoding needs it only for its strings and comments.
+        let source = &*String::from_utf8_lossy(bytes);
+        if source.as_bytes() != bytes && !source.lines().take(2).any(|it| it.contains("coding")) {
+            return Err(ParseError::NotUtf8);
+        }
         if limits::is_too_deep_to_parse(source) {
             return Err(ParseError::TooDeep);
         }
@@ -65,6 +70,7 @@ impl ModuleCode {
             body,
             names,
             assigned_attributes: sorted(on_modules.map(|(_, name)| name).collect()),
+            deferred_imports: sorted(lowering.deferred_imports),
         })
     }
 }

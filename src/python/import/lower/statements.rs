@@ -6,7 +6,7 @@ use ruff_python_ast::{self as ast, Stmt};
 use super::expressions::operator;
 use super::lowering::Lowering;
 use crate::python::import::code::{
-    Argument, Block, Expr, Handler, Name, OuterScope, Statement, StatementKind, Try,
+    Argument, Block, Expr, Handler, Name, OuterScope, Statement, StatementKind, Try, member_path,
 };
 
 impl Lowering {
@@ -95,6 +95,7 @@ impl Lowering {
                 finally: self.block(&attempt.finalbody),
             })),
             Stmt::With(with) => {
+                self.scope.may_catch = true;
                 let managers = with.items.iter().map(|item| {
                     let target = item.optional_vars.as_deref().map(|it| self.expr(it));
                     (self.expr(&item.context_expr), target)
@@ -154,6 +155,7 @@ impl Lowering {
     fn import(&mut self, alias: &ast::Alias, is_lazy: bool) -> StatementKind {
         let top_level = alias.name.split('.').next().unwrap_or_default();
         let bound = self.imported_name(alias.asname.as_deref().unwrap_or(top_level));
+        self.record_import(&alias.name);
         if is_lazy {
             return assign_unknown(Expr::Name(bound));
         }
@@ -166,6 +168,9 @@ impl Lowering {
         let module = self.name(&(dots + import.module.as_deref().unwrap_or_default()));
         let has = |name: &str| import.names.iter().any(|alias| alias.name.as_str() == name);
         self.defers_annotations |= &*module == "__future__" && has("annotations");
+        for alias in &import.names {
+            self.record_import(&member_path(&module, &alias.name));
+        }
         if has("*") {
             self.has_star_import = true;
             return emit(StatementKind::ImportStar { module });
@@ -186,6 +191,7 @@ impl Lowering {
         &mut self,
         ast::ExceptHandler::ExceptHandler(handler): &ast::ExceptHandler,
     ) -> Handler {
+        self.scope.may_catch = true;
         Handler {
             classes: handler.type_.as_deref().map(|it| self.expr(it)),
             name: handler.name.as_ref().map(|name| self.bound_name(name)),

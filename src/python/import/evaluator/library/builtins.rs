@@ -5,6 +5,7 @@ use itertools::Itertools;
 use crate::python::import::code::SequenceKind;
 use crate::python::import::evaluator::calls::Arguments;
 use crate::python::import::evaluator::heap::{Item, Kind, Lookup};
+use crate::python::import::evaluator::native_loads::loader_message;
 use crate::python::import::evaluator::state::Evaluator;
 use crate::python::import::evaluator::value::{
     Closure, Eval, FunctionKind, Truth, Value, any, not,
@@ -57,6 +58,7 @@ impl Evaluator<'_> {
 
     fn call_pure_builtin(&mut self, name: &str, arguments: &[Value]) -> Option<Value> {
         Some(match (name, arguments) {
+            ("str", [Value::Exception(exception)]) => loader_message(exception)?,
             ("str", [value]) => Value::Str(super::strings::to_text(value)?),
             ("int", [Value::Str(text)]) => Value::Int(text.trim().parse().ok()?),
             ("int", [value]) => Value::Int(value.as_int()?),

@@ -23,7 +23,10 @@ impl Evaluator<'_> {
             return Ok(Some(Value::Sequence(path)));
         }
         let Some(Value::Str(name)) = arguments.get(0, "name") else { return Ok(None) };
-        let absolute = absolute_name(name, arguments.get(1, "package").unwrap_or(&Value::None));
+        let absolute = absolute_name(
+            name,
+            arguments.get(1, "package").and_then(Value::as_str).map(AsRef::as_ref),
+        );
         Ok(match (function, absolute) {
             ("import_module", Some(name)) => Some(self.import(&name)?),
             ("__import__", _) => self.call_import(name, arguments)?,

@@ -3,6 +3,7 @@
 use crate::python::import::code::Name;
 use crate::python::import::evaluator::calls::Arguments;
 use crate::python::import::evaluator::heap::Lookup;
+use crate::python::import::evaluator::native_loads::loader_message;
 use crate::python::import::evaluator::state::Evaluator;
 use crate::python::import::evaluator::value::Value;
 
@@ -26,6 +27,9 @@ impl Evaluator<'_> {
             }
             (Value::Function(function), "__globals__") => {
                 Some(Value::Dict(function.module.globals))
+            }
+            (Value::Exception(exception), "args") => {
+                loader_message(exception).map(|message| self.heap.tuple([message]))
             }
             (Value::Version(text), _) => self.version_attribute(text, name),
             (Value::Path(path), _) => self.path_attribute(path, name),

@@ -3,6 +3,7 @@
 mod builtins;
 mod containers;
 mod importlib;
+mod loading;
 mod members;
 mod paths;
 mod regexes;
@@ -31,6 +32,8 @@ const MODELLED: [(&str, &str, &str); 9] = [
 
 /// A decorator that gives back its function, or one that behaves the same.
 const IDENTITY: &str = "functools.identity";
+/// A context manager that swallows no exception, or a function that returns one.
+pub const PLAIN_MANAGER: &str = "contextlib.nullcontext";
 
 impl Evaluator<'_> {
     pub fn define_library_values(&mut self) {
@@ -172,6 +175,7 @@ impl Evaluator<'_> {
     pub fn call_library(&mut self, name: &str, arguments: &Arguments) -> Eval {
         let (module, function) = name.rsplit_once('.').unwrap_or(("", name));
         let result = match module {
+            _ if let Some(result) = self.call_loading_function(name, arguments)? => Some(result),
             _ if !arguments.is_complete => None,
             "builtins" => self.call_builtin(function, arguments)?,
             "importlib" | "importlib.util" | "importlib.metadata" | "pkgutil" | "pkg_resources" => {
@@ -204,6 +208,11 @@ impl Evaluator<'_> {
             ("functools.lru_cache", [function @ Value::Function(_)])
             | (IDENTITY | "functools.cache", [function]) => function.clone(),
             ("functools.lru_cache" | "functools.wraps", _) => Value::library(IDENTITY),
+            ("threading.Lock" | "threading.RLock", []) => Value::library(PLAIN_MANAGER),
+            ("contextlib.contextmanager", [Value::Function(it)]) if !it.code.may_catch => {
+                self.skip_body(it);
+                Value::library(PLAIN_MANAGER)
+            }
             ("builtins.object.__init__", rest) => {
                 if let Value::Object(instance) = self.call.receiver {
                     self.name_module(instance, rest.first());
@@ -219,9 +228,6 @@ impl Evaluator<'_> {
                 if text.parse::<pep440_rs::Version>().is_ok() =>
             {
                 Value::Version(text.clone())
-            }
-            ("ctypes.CDLL" | "ctypes.cdll.LoadLibrary", [file, ..]) => {
-                return self.open_library(file).map(|()| None);
             }
             ("tempfile.mkdtemp", _) => Value::TemporaryFolder(self.call.package().into()),
             ("tempfile.TemporaryDirectory", _) => {
@@ -251,15 +257,6 @@ impl Evaluator<'_> {
             }
             _ => return Ok(None),
         }))
-    }
-
-    fn open_library(&mut self, file: &Value) -> Eval<()> {
-        let package = Name::from(self.call.package());
-        if let Some(file) = file.as_path().filter(|path| path.is_absolute()) {
-            self.load_native(&paths::normalise(file), &package, "builtins.OSError")?;
-        }
-        self.ctypes_users.insert(package);
-        Ok(())
     }
 
     /// Parses a flat JSON object, which is how versioneer stores a version.

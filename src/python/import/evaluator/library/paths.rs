@@ -6,6 +6,7 @@ use crate::python::import::code::Name;
 use crate::python::import::evaluator::state::Evaluator;
 use crate::python::import::evaluator::value::Value;
 use crate::python::import::runtime::FileKind;
+use crate::source::paths::is_shared_object;
 pub use crate::source::paths::normalise;
 
 const MAX_PATH_LEN: usize = 4096;
@@ -13,7 +14,11 @@ const MAX_PATH_LEN: usize = 4096;
 impl Evaluator<'_> {
     pub(super) fn call_path_function(&mut self, name: &str, arguments: &[Value]) -> Option<Value> {
         if let "join" | "Path" = name {
-            let path = join_paths(arguments)?;
+            let Some(path) = join_paths(arguments) else {
+                let file = arguments.last()?.as_path()?.file_name()?.to_str()?;
+                self.heap.regions.may_raise();
+                return is_shared_object(file.as_bytes()).then(|| Value::LibraryPath(file.into()));
+            };
             return Some(if name == "join" { Value::Str(path) } else { Value::Path(path) });
         }
         let [value @ (Value::Str(text) | Value::Path(text))] = arguments else { return None };
