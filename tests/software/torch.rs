@@ -239,6 +239,27 @@ from torch._C import *
     )
 }
 
+/// torch 2.4 looks for a split build, and 2.16 for the folders of an editable install.
+#[test]
+fn torch_is_followed_through_its_search_for_other_layouts() {
+    let env = Env::new();
+    let init = "import ctypes, importlib.util, os, not_installed
+def folder():
+    for path in getattr(__loader__, 'paths', None) or []:
+        return path
+    return os.path.dirname(importlib.util.find_spec('torch._C').origin)
+if importlib.util.find_spec('libtorchsplit'):
+    ctypes.CDLL(find_split_build())
+ctypes.CDLL(os.path.join(folder(), 'lib', 'libtorch_global_deps.so'))
+from torch._C import *
+";
+    env.torch("2.9.1+cu128", OLD)
+        .object("torch/lib/libtorch_global_deps.so", object())
+        .text("torch/__init__.py", init)
+        .install();
+    assert_eq!(env.check().skipped("torch-preloads"), None);
+}
+
 #[test]
 fn torch_retries_only_after_the_errors_that_its_code_expects() {
     let env = Env::new();

@@ -28,8 +28,8 @@ pub struct Interpreter {
     pub startup_code: Vec<(PathBuf, String)>,
     /// The environment variables. `None` stands for a value that is not to be looked at.
     pub variables: Vec<(String, Option<String>)>,
-    /// Whether to assume that what is not understood raises nothing. That gives the usual path
-    /// through the code, and so proves no failure.
+    /// Whether to take the usual path through the code, which proves no failure. Every import then
+    /// succeeds, what is not understood raises nothing, and an unknown object has no optional attribute.
     pub is_optimistic: bool,
 }
 

@@ -134,11 +134,6 @@ impl Runtime for TorchRuntime<'_, '_> {
         self.files.version(distribution)
     }
 
-    /// The entry points show which modules are absent. Here that would only hide the loads.
-    fn may_exist_unseen(&self, _dotted_name: &str) -> bool {
-        true
-    }
-
     fn open(&self, NativeLoad { file, kind, .. }: &NativeLoad, _: bool) -> LoadResult {
         let mut progress = self.progress();
         progress.has_reached_core |= paths::without_endings(file) == self.folder.join("_C");

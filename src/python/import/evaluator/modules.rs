@@ -53,14 +53,14 @@ impl Evaluator<'_> {
                     || self.native_packages.contains(top_level(name));
                 self.load_namespace(name, &folders, is_complete && !is_stubs)
             }
-            // It stays imported, even if the import path is later known to lack it.
-            Found::Undecided => {
-                self.heap.set(self.modules, name, Value::Unknown);
-                self.unknown()
-            }
-            Found::Absent => {
+            Found::Absent if !self.interpreter.is_optimistic => {
                 let cause = self.missing_module(name, parent.as_ref());
                 return Err(self.exception("builtins.ModuleNotFoundError", Some(cause)));
+            }
+            // It stays imported, even if the import path is later known to lack it.
+            Found::Absent | Found::Undecided => {
+                self.heap.set(self.modules, name, Value::Unknown);
+                self.unknown()
             }
         };
         if let Some(((_, child), Value::Object(parent))) = name.rsplit_once('.').zip(parent) {

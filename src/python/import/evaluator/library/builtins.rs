@@ -137,6 +137,11 @@ impl Evaluator<'_> {
                 self.heap.remove(*id, name)
             }
             ("getattr", Value::Str(name), None) => return self.attribute(object, name),
+            ("getattr", _, Some(default))
+                if self.interpreter.is_optimistic && matches!(object, Value::Unknown) =>
+            {
+                return Ok(default.clone());
+            }
             ("getattr" | "hasattr", Value::Str(name), default) => {
                 let lookup = self.lookup_attribute(object, name)?;
                 if let Some(cause) =
