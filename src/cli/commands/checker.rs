@@ -149,8 +149,8 @@ impl<'a> Checker<'a> {
         for error in findings.found.iter().filter(|finding| finding.severity == Severity::Error) {
             failing.extend(error.faults().iter().filter_map(|it| it.trigger()).map(str::to_owned));
         }
-        for failure in &survey.imports.failures {
-            failing.retain(|package| !failure.packages.contains(package));
+        for package in survey.imports.failures.iter().flat_map(|it| &it.packages) {
+            failing.remove(package);
         }
         failing.retain(|package| !survey.imports.reached.contains(package));
         if failing.is_empty() {

@@ -129,7 +129,7 @@ pub enum VersionOwner {
 }
 
 /// A line that is being run.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Frame {
     pub module: Arc<str>,
     pub file: Arc<Path>,

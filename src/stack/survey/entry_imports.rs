@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::entry_points::{self, EntryRole};
 use super::import_runtime::WorldRuntime;
+use super::module_owners::ModuleOwners;
 use crate::error::{AtPath, Error, Result};
 use crate::python::import::{
     self, Cause, Entry, Evaluation, Failure, Frame, Interpreter, ModuleCode, Outcome, VersionOwner,
@@ -80,13 +81,17 @@ impl EntryImports {
         let mut evaluation = evaluate(&entries)?;
         confirm_alone(&mut evaluation, &roles, evaluate)?;
 
-        let modules = top_level_modules(view, evaluation.files.iter().map(AsRef::as_ref));
-        let reached = providers(view, &modules);
+        let (owners, files) = (ModuleOwners::new(view), evaluation.files.iter().map(AsRef::as_ref));
+        let modules =
+            files.clone().filter_map(|it| owners.top_level(it)).map(String::from).collect();
+        let reached = owners.packages_with(files);
         let is_outline =
             |name: &&String| view.environment.packages.get(name).is_some_and(|it| it.is_outline);
         let outlined: BTreeSet<_> = reached.iter().filter(is_outline).cloned().collect();
         let failures = evaluation.outcomes.iter().filter_map(|(entry, outcome)| match outcome {
-            Outcome::Fails(failure) => ImportFailure::new(view, entry, roles[entry], failure),
+            Outcome::Fails(failure) => {
+                ImportFailure::new(view, &owners, entry, roles[entry], failure)
+            }
             _ => None,
         });
         // An outline may stand for code that prevents the failure.
@@ -124,22 +129,28 @@ impl EntryImports {
 
 impl ImportFailure {
     /// Returns `None` if no line fails, as when the entry point itself is not on the import path.
-    fn new(view: &View, entry: &Entry, role: EntryRole, failure: &Failure) -> Option<Self> {
+    fn new(
+        view: &View,
+        owners: &ModuleOwners,
+        entry: &Entry,
+        role: EntryRole,
+        failure: &Failure,
+    ) -> Option<Self> {
         let at = failure.traceback.last()?.clone();
         let provider = match &failure.cause {
             Cause::MissingModule { parent, .. } => {
-                parent.as_ref().and_then(|file| owner(view, file))
+                parent.as_ref().and_then(|file| owners.owner(file))
             }
             Cause::MissingName { file, .. }
-            | Cause::Version { owner: VersionOwner::Module(file), .. } => owner(view, file),
+            | Cause::Version { owner: VersionOwner::Module(file), .. } => owners.owner(file),
             Cause::Version { owner: VersionOwner::Distribution(name), .. } => {
                 view.environment.packages.get(&normalise(name)).map(|package| package.id())
             }
             Cause::MissingDistribution(_) => None,
             Cause::NativeLoad(file) => view.environment.owner_at(file).map(|package| package.id()),
         };
-        let mut packages = packages_with(view, failure.traceback.iter().map(|frame| &*frame.file));
-        let consumer = owner(view, &at.file);
+        let mut packages = owners.packages_with(failure.traceback.iter().map(|frame| &*frame.file));
+        let consumer = owners.owner(&at.file);
         packages.extend(consumer.iter().chain(&provider).map(|package| package.name.clone()));
         Some(Self {
             entry: entry.clone(),
@@ -175,7 +186,7 @@ fn confirm_alone(
     roles: &FxHashMap<Entry, EntryRole>,
     evaluate: impl Fn(&[Entry]) -> Result<Evaluation>,
 ) -> Result<()> {
-    let mut confirmed_lines = Vec::new();
+    let mut confirmed_lines = FxHashSet::default();
     for (entry, outcome) in evaluation.outcomes.iter_mut().skip(1) {
         let is_main = matches!(roles[entry], EntryRole::MainModule | EntryRole::MainScript);
         if is_main && outcome.failing_line().is_some_and(|it| !confirmed_lines.contains(it)) {
@@ -192,40 +203,4 @@ fn require_readable(view: &View, entry: &Entry) -> Result<()> {
     let bytes = view.inspector.system.source.read(file).at(file)?;
     let parsed = import::on_large_stack(|| ModuleCode::parse(&bytes).map(drop)).at(file)?;
     parsed.map_err(|error| Error::invalid(file, format!("failed to parse this script: {error}")))
-}
-
-/// Returns the package whose `RECORD` lists a Python file.
-fn owner(view: &View, file: &Path) -> Option<PackageId> {
-    // Reading a `RECORD` is slow, so the likely owners come first.
-    let likely = packages_with(view, [file]);
-    let packages =
-        view.environment.packages.iter().filter(|package| file.starts_with(&package.site));
-    let mut packages = packages.sorted_by_key(|package| !likely.contains(&package.name));
-    let owner =
-        packages.find(|package| view.inspector.python_files(package).iter().any(|it| it == file));
-    owner.map(|package| package.id())
-}
-
-/// Returns the packages that have these files' top-level modules.
-fn packages_with<'a>(view: &View, files: impl IntoIterator<Item = &'a Path>) -> BTreeSet<String> {
-    providers(view, &top_level_modules(view, files))
-}
-
-fn top_level_modules<'a>(
-    view: &View,
-    files: impl IntoIterator<Item = &'a Path>,
-) -> BTreeSet<String> {
-    let top_level = |file: &Path| {
-        let inside =
-            view.environment.import_path.iter().find_map(|root| file.strip_prefix(root).ok())?;
-        Some(inside.to_str()?.split(['/', '.']).next()?.to_owned())
-    };
-    files.into_iter().filter_map(top_level).collect()
-}
-
-fn providers(view: &View, modules: &BTreeSet<String>) -> BTreeSet<String> {
-    let packages = view.environment.packages.iter();
-    let owners =
-        packages.filter(|package| package.top_level_modules.iter().any(|it| modules.contains(it)));
-    owners.map(|package| package.name.clone()).collect()
 }

@@ -24,6 +24,7 @@ pub mod interpreter;
 pub mod linkage;
 mod loads;
 pub mod mixed_modules;
+mod module_owners;
 pub mod near_misses;
 mod need;
 mod need_rules;
