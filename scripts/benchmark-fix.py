@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Times `stackcheck fix`, and counts what it downloads to rule a release out.
 
-FOLDER is the one that tests/corpus/run.py has filled. It needs uv, the network and an idle machine.
+FOLDER is the one that tests/corpus/run.py has filled, from both of its files of cases. It needs uv,
+the network and an idle machine.
 """
 
 from __future__ import annotations
@@ -38,11 +39,16 @@ def main() -> int:
         cache = {"STACKCHECK_CACHE_DIR": scratch}
         cold, again = once(fix, cache), warm(fix, 9, cache)
         previews = bytes_of_previews([*fix, "--keep", "torch"], Path(scratch, "other"))
+        old = [options.stackcheck, "fix", options.folder / "diffusers-on-newer-hub", "--no-host"]
+        bisected = bytes_of_previews(old, Path(scratch, "python")).total() / 1e6
+        python = warm(old, 9, {"STACKCHECK_CACHE_DIR": f"{scratch}/python"})
     most = max(previews.values()) / 2**20
     print(f"a cold plan: {cold.seconds:.1f} s")
     rows = [
         ("a warm plan, under 2 s", f"{again.seconds:.2f} s", again.seconds < 2),
         ("a release ruled out, at most 2 MiB", f"{most:.1f} MiB, of {len(previews)}", most <= 2),
+        ("a warm plan for a name, under 3 s", f"{python.seconds:.2f} s", python.seconds < 3),
+        ("its search, under 50 MB", f"{bisected:.1f} MB", bisected < 50),
     ]
     for goal, figure, met in rows:
         print(f"{'met   ' if met else 'MISSED'}  {goal:40}{figure}")

@@ -174,7 +174,11 @@ def measure(stackcheck: Path, corpus: Path, scratch: Path) -> list[tuple[str, st
         against("--entry with an empty cache, 8 times faster than import", empty, real, 8),
         ("the same, under 150 MB", f"{empty.resident_mb:.0f} MB", empty.resident_mb < 150),
         against("--entry with a full cache, 25 times faster than import", full, real, 25),
-        ("the CPU time of env on vllm, and a bare read's", f"{env.cpu_seconds:.3f} s, {bare:.3f} s", True),
+        (
+            "the CPU time of env on vllm, and a bare read's",
+            f"{env.cpu_seconds:.3f} s, {bare:.3f} s",
+            True,
+        ),
         ("uv pip check on vllm, for comparison", f"{pip_check.seconds:.3f} s", True),
         against("env with a fix, 15 times faster than import torch", explained, torch, 15),
         ("abi on one library, under 50 ms", f"{abi.seconds * 1000:.0f} ms", abi.seconds < 0.05),

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -23,6 +24,9 @@ pub struct UserChoices {
     pub markers: Markers,
     /// The requirements in the user's own file, if there is one.
     pub declared: Option<Vec<Requirement>>,
+    pub file: Option<PathBuf>,
+    /// Whether a fix edits that file, and leaves the rest to its resolver.
+    pub edits_file: bool,
     /// The packages that `--keep` names.
     pub kept: BTreeSet<String>,
     source: Source,
@@ -58,11 +62,14 @@ impl UserChoices {
             }
             InstallMethod::Pip | InstallMethod::Uv => None,
         };
-        let lines = pins.map(|pins| pins.iter().map(|pin| &pin.requirement));
+        let own = pins.or(shell.project_pins.as_ref());
+        let lines = own.map(|pins| pins.iter().map(|pin| &pin.requirement));
         Self {
             environment: Arc::clone(&survey.environment),
             markers: survey.markers.clone(),
             declared: lines.map(|it| it.filter_map(|it| Requirement::parse(it)).collect()),
+            file: own.and_then(|it| it.iter().next()).map(|pin| PathBuf::from(&pin.location.path)),
+            edits_file: pins.is_some(),
             kept: BTreeSet::new(),
             source: source.clone(),
             requested: RefCell::default(),

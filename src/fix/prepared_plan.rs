@@ -9,8 +9,9 @@ use super::search::{Overwrite, Reason, Request, Resolution, Solution, Trial, des
 use super::shell::{InstallMethod, Shell};
 use super::{FileEdit, OfflinePlanner, PackageChange, Plan, Remaining};
 use crate::checks::{Finding, Fix, Severity, Step};
-use crate::packaging::Install;
-use crate::python::inspect::{PackageId, Summary};
+use crate::packaging::{Install, Pins};
+use crate::python::inspect::{PackageId, Summary, requirement_name};
+use crate::python::requirements::Requirement;
 use crate::source::{FileRewrite, paths};
 use crate::text::{count, list_first};
 
@@ -139,10 +140,22 @@ pub fn plan_steps(trial: &Trial, shell: &Shell) -> Vec<Step> {
         let is_outdated =
             |new: &String| pins.for_package(new).any(|it| !it.allows_pinned_version(new));
         install.along.extend(trial.implied_installs().map(PackageId::pin).filter(is_outdated));
+        for line in &mut install.packages {
+            *line = as_bound(line, trial, pins).unwrap_or_else(|| line.clone());
+        }
         // A project names its own indexes.
         install.index_url.take_if(|_| matches!(shell.installer, InstallMethod::UvProject(_)));
     }
     steps
+}
+
+/// Returns the upper bound to write in place of the pin `line`, unless the user pins that package.
+fn as_bound(line: &str, trial: &Trial, pins: &Pins) -> Option<String> {
+    let own = pins.for_package(line).at_most_one().ok()?;
+    let is_pinned = own
+        .and_then(|it| Requirement::parse(&it.requirement))
+        .is_some_and(|it| it.pinned().is_some());
+    trial.limit_on(&requirement_name(line)).filter(|_| !is_pinned).map(|it| it.to_string())
 }
 
 /// Returns a finding's best fix if it changes the system or uses conda, which cannot be simulated.

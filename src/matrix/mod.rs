@@ -5,6 +5,7 @@ pub mod gpu_names;
 pub mod gpus;
 pub mod kernel_messages;
 pub mod libraries;
+pub mod modules;
 pub mod result_codes;
 mod schema;
 pub mod toolkits;

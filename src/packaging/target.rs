@@ -15,6 +15,9 @@ pub struct InstallTarget {
     pub glibc: Option<Version>,
 }
 
+/// The minor versions of Python 3 that are suggested.
+const COMMON_PYTHONS: std::ops::RangeInclusive<u32> = 8..=14;
+
 /// A CPython version, such as `3.11` or `3.13t`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct PythonVersion {
@@ -30,6 +33,16 @@ pub struct TargetPlatform {
 }
 
 impl InstallTarget {
+    /// Returns the same system with each other common Python, the nearest first.
+    pub fn other_pythons(self) -> impl Iterator<Item = Self> {
+        let own = self.python.version.minor();
+        let mut minors = Vec::from_iter(COMMON_PYTHONS.filter(|it| *it != own));
+        minors.sort_by_key(|it| it.abs_diff(own));
+        let python =
+            |minor| PythonVersion { version: Version::new(3, minor), is_free_threaded: false };
+        minors.into_iter().map(move |minor| Self { python: python(minor), ..self })
+    }
+
     pub fn markers(&self) -> Markers {
         Markers::new(Some(self.python.version), self.arch)
     }

@@ -283,6 +283,11 @@ impl UvError {
         self.0.contains(NO_SOLUTION)
     }
 
+    /// Returns whether there is no solution, and uv gives the version of Python as a reason.
+    pub fn blames_python(&self) -> bool {
+        self.is_unsolvable() && self.0.contains("Python")
+    }
+
     /// Returns the packages that need a source build, with their versions if uv reported them. uv
     /// reports them only as text: under `--no-build`, or once the stub Python has stopped a build.
     pub(super) fn needs_build(&self) -> Vec<PackageId> {

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
-use pep440_rs::{Operator, VersionSpecifiers};
+use pep440_rs::{Operator, VersionSpecifier, VersionSpecifiers};
 use pep508_rs::{ExtraName, MarkerEnvironment, MarkerEnvironmentBuilder, VersionOrUrl};
 use rayon::prelude::*;
+use version_ranges::Ranges;
 
 use super::Packages;
 use crate::native::elf::CpuArch;
@@ -126,6 +127,21 @@ impl Requirement {
     /// Parses a requirement and ignores its marker. Returns `None` if it is invalid.
     pub fn parse(line: &str) -> Option<Self> {
         parse(line).map(Self::from_parsed)
+    }
+
+    /// Makes a requirement with these specifiers, less each bound that the others imply.
+    pub fn within(name: &str, specifiers: impl IntoIterator<Item = VersionSpecifier>) -> Self {
+        let allowed = |all: &[VersionSpecifier]| {
+            Ranges::from(VersionSpecifiers::from_iter(all.iter().cloned()))
+        };
+        let mut kept = Vec::from_iter(specifiers);
+        for index in (0..kept.len()).rev() {
+            let others = [&kept[..index], &kept[index + 1..]].concat();
+            if allowed(&others) == allowed(&kept) {
+                kept = others;
+            }
+        }
+        Self { name: name.to_owned(), versions: kept.into_iter().collect(), extras: Vec::new() }
     }
 
     fn from_parsed(parsed: pep508_rs::Requirement) -> Self {

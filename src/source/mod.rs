@@ -11,7 +11,7 @@ mod location;
 mod overlay;
 pub mod paths;
 mod permissions;
-mod progress;
+pub mod progress;
 pub mod remote;
 pub mod saving;
 mod sha256;
@@ -94,6 +94,11 @@ impl Source {
             Self::Live => fs::metadata(path).map(Metadata::from),
             _ => self.lstat(&self.canonicalize(path)?),
         }
+    }
+
+    /// Returns whether this tree shows only some folders of another, and `folder` is not in them.
+    pub fn hides(&self, folder: &Path) -> bool {
+        matches!(self, Self::Overlaid(base, overlay) if overlay.hides(folder) || base.hides(folder))
     }
 
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {

@@ -19,9 +19,15 @@ const DEVICE: u64 = u64::MAX;
 pub struct Overlay {
     added: Archive,
     removed: FxHashSet<PathBuf>,
+    /// If set, all of the base is removed but these folders and the way to them.
+    kept: Option<Vec<PathBuf>>,
 }
 
 impl Overlay {
+    pub fn keeping_only(folders: Vec<PathBuf>) -> Self {
+        Self { kept: Some(folders), ..Self::default() }
+    }
+
     pub fn add(&mut self, path: &Path, len: u64) -> io::Result<FileId> {
         Ok(FileId(DEVICE, self.added.place(path, Node::Unread(len))? as u64))
     }
@@ -30,6 +36,23 @@ impl Overlay {
     pub fn remove(&mut self, path: &Path) {
         self.added.remove(path);
         self.removed.insert(path.to_owned());
+    }
+
+    /// Removes a folder if it has nothing but bytecode, as an uninstaller does.
+    pub fn remove_if_empty(
+        &mut self,
+        folder: &Path,
+        in_base: impl FnOnce() -> io::Result<Vec<DirEntry>>,
+    ) {
+        let entries = self.list(folder, in_base);
+        if entries.is_ok_and(|all| all.iter().all(|it| it.name == "__pycache__")) {
+            self.remove(folder);
+        }
+    }
+
+    /// Returns whether a folder lies outside those that are kept, and so may have more than it shows.
+    pub(super) fn hides(&self, folder: &Path) -> bool {
+        self.kept.as_ref().is_some_and(|kept| !kept.iter().any(|it| folder.starts_with(it)))
     }
 
     pub(super) fn metadata(
@@ -63,9 +86,17 @@ impl Overlay {
         in_base: impl FnOnce() -> io::Result<Vec<DirEntry>>,
     ) -> io::Result<Vec<DirEntry>> {
         let mut entries = self.look_up(folder, in_base, || self.added.list(folder))?;
-        entries.retain(|entry| !self.removed.contains(&folder.join(&entry.name)));
+        entries.retain(|entry| {
+            let path = folder.join(&entry.name);
+            !self.removed.contains(&path) && self.keeps(&path)
+        });
         let added = self.added.list(folder).unwrap_or_default();
         Ok(added.into_iter().chain(entries).unique_by(|entry| entry.name.clone()).collect())
+    }
+
+    fn keeps(&self, path: &Path) -> bool {
+        let is_related = |folder: &PathBuf| path.starts_with(folder) || folder.starts_with(path);
+        self.kept.as_ref().is_none_or(|folders| folders.iter().any(is_related))
     }
 
     /// Asks the base first, unless `path` was removed or replaced, and then the added files.
@@ -76,6 +107,7 @@ impl Overlay {
         in_added: impl FnOnce() -> io::Result<T>,
     ) -> io::Result<T> {
         let is_hidden = self.added.metadata(path).is_ok_and(|added| added.kind == FileKind::File)
+            || !self.keeps(path)
             || path.ancestors().any(|ancestor| self.removed.contains(ancestor));
         match if is_hidden { Err(Errno::NOENT.into()) } else { in_base() } {
             Err(error) if error.kind() == io::ErrorKind::NotFound => in_added(),

@@ -1,9 +1,12 @@
 //! Shows the progress of a long read: a bar on a terminal, or a few plain lines in a log.
 
-use std::io::{self, Write};
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::text::printable;
 
 /// A log gets at most this many lines, and at most one for every `MIN_STEP` bytes.
 const MAX_LINES: u64 = 10;
@@ -40,5 +43,12 @@ impl Progress {
     pub fn skip(&self, bytes: u64) {
         self.bar.inc(bytes);
         self.done.fetch_add(bytes, Ordering::Relaxed);
+    }
+}
+
+/// Tells a user at a terminal which step of a long search is running.
+pub fn announce(step: impl Display) {
+    if io::stderr().is_terminal() {
+        let _ = writeln!(io::stderr(), "{}", printable(&step.to_string()));
     }
 }

@@ -2,12 +2,14 @@
 
 mod applying;
 mod cache;
+mod fleets;
 mod generated;
 mod guarding;
 mod index;
 mod installers;
 mod judging;
 mod network;
+mod old_code;
 mod planning;
 mod project;
 mod python_code;

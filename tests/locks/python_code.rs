@@ -39,3 +39,19 @@ fn a_module_that_does_not_parse_is_listed() {
     let report = project.lock_of(&[&app]).lock("").report();
     assert_mentions(report.skipped("files").unwrap(), &["app.py", "syntax error in line 1"]);
 }
+
+#[test]
+fn a_script_is_checked_with_the_modules_beside_it_and_without_what_is_installed() {
+    let project = Project::new();
+    project.0.write("train.py", "import helpers.models\n");
+    project.0.write("helpers/models.py", "from hub import download\n");
+    project.0.write(".venv/lib/python3.11/site-packages/extra.py", "");
+    project.lock_of(&[&hub("1.0", "download")]).lock("--entry train.py").report().assert_clean();
+    let report = project.lock_of(&[&hub("2.0", "fetch")]).lock("--entry train.py").report();
+    assert_mentions(report.only("error", "missing-name"), &["helpers/models.py", "hub 2.0"]);
+    project.0.write("train.py", "import extra\n");
+    project.lock("--entry train.py").report().only("error", "missing-module");
+    // What other folders hold is not known.
+    project.0.write("train.py", "import sys\nsys.path.append('/opt/common')\nimport extra\n");
+    project.lock("--entry train.py").report().assert_clean();
+}

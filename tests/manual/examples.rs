@@ -13,12 +13,13 @@ use crate::server::{self, Server};
 use crate::support::{BINARY, Run, Scratch, skip};
 use crate::transcript::{blocks, replay};
 
-const ON_PACKAGES: [&str; 5] = [
+const ON_PACKAGES: [&str; 6] = [
     "README.md",
     "docs/fix.md",
     "docs/guides/before-installing.md",
     "docs/guides/import-fails.md",
     "docs/guides/in-ci.md",
+    "docs/guides/old-repository.md",
 ];
 const AFTER_AN_UPGRADE: &str = "docs/guides/after-an-upgrade.md";
 const ON_A_CLUSTER: &str = "docs/guides/on-a-cluster.md";
@@ -35,11 +36,22 @@ fn shell(folder: &Scratch, script: &str) -> String {
 #[test]
 fn the_pages_on_packages() {
     let since = format!("extern int {SINCE_2_9}; void *also = &{SINCE_2_9};");
+    let openai = |version, module| {
+        Wheel::new(
+            "openai",
+            version,
+            "",
+            &[("openai/__init__.py", b"x = 1"), (&format!("openai/{module}.py"), b"")],
+        )
+    };
     let uploads = vec![
         ("2026-01-15", extension_of("sgl_kernel", "0.3.21", OLD, "", &since)),
         ("2025-12-04", extension_of("xformers", "0.0.33.post2", OLD, "", &since)),
         ("2026-01-23", extension("xformers", "0.0.34", NEW, "Requires-Dist: torch==2.10.0")),
         ("2025-12-20", Wheel::pure("numpy")),
+        ("2023-09-26", openai("0.28.1", "openai_object")),
+        ("2023-11-06", openai("1.0.0", "types")),
+        ("2026-12-20", openai("3.77.0", "types")),
     ];
     for page in ON_PACKAGES {
         let Some(user) = User::of(uploads.clone()) else { return };

@@ -166,6 +166,18 @@ fn what_a_package_opens_by_name() {
 }
 
 #[test]
+fn a_library_that_a_package_can_do_without_is_a_warning_even_on_a_gpu() {
+    let env = Env::new();
+    env.package("comfy-kitchen", "0.2.10").text("comfy_kitchen/__init__.py", "x = 1").install();
+    let on_gpu = || env.command(&["--gpu", "h100"]).report();
+    on_gpu().only("warning", "runtime-library-missing");
+    env.package("nvidia-cublas", "13.0")
+        .object("nvidia/cu13/lib/libcublasLt.so.13", object())
+        .install();
+    on_gpu().assert_clean();
+}
+
+#[test]
 fn onnx_runtimes_cuda_provider_is_a_feature() {
     let env = Env::new();
     let package = env.package("onnxruntime-gpu", "1.23").with_module(module("ops"));

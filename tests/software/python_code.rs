@@ -206,6 +206,42 @@ fn a_file_beside_a_script_hides_the_standard_librarys() {
 }
 
 #[test]
+fn only_a_step_that_could_change_imports_leaves_a_later_failure_of_a_script_unproven() {
+    let env = with_app("");
+    let harmless = [
+        "import abc\nclass Model(abc.ABC):\n    @abc.abstractmethod\n    def forward(self): pass",
+        "import argparse\noptions = argparse.ArgumentParser().parse_args()\noptions.seed = 1",
+        "import json\nsettings = json.loads(input())\nsettings['a'] = settings.get('b')",
+    ];
+    let harmful = [
+        "import shutil\nshutil.unpack_archive('vendor.zip')",
+        "def patch():\n    import sys\n    sys.modules['absent'] = sys\ninput()(patch)",
+        "import os\nos.system(input())",
+        "import subprocess\nrun = subprocess.call if input() else subprocess.run\nrun(input())",
+        "import functools, subprocess\nfunctools.partial(subprocess.run)(input())",
+        "import sys\nlist(map(sys.path.append, ['/a']))",
+        "import pathlib\npathlib.Path(input()).write_text('')",
+        "import os\ndef helper():\n    os.system('make')\ndef setup():\n    helper()\ninput()(setup)",
+    ];
+    for (code, is_proven) in
+        harmless.map(|it| (it, true)).into_iter().chain(harmful.map(|it| (it, false)))
+    {
+        env.write("train.py", format!("{code}\nimport absent\n"));
+        let report = run(&env, &env.text("train.py"));
+        assert_eq!(report.codes("error") == ["missing-module"], is_proven, "{code}");
+        assert_eq!(report.skipped("python-code").is_none(), is_proven, "{code}");
+    }
+}
+
+#[test]
+fn a_module_that_is_registered_under_a_known_prefix_leaves_the_others_absent() {
+    let env = with_app(
+        "import pkgutil, sys\nfor _, name, _ in pkgutil.iter_modules([], prefix='app.extra.'):\n    sys.modules[name] = sys\nimport app.ops\n",
+    );
+    assert_mentions(run(&env, "app").only("error", "missing-module"), &["app.ops"]);
+}
+
+#[test]
 fn a_script_that_does_not_parse_does_not_pass() {
     let env = with_app("");
     env.write("old.py", "import os\nprint 'a'\n");

@@ -97,7 +97,6 @@ pub fn describe(survey: &Survey, failure: &ImportFailure, code: Code, message: S
 }
 
 /// Installs what the consumer itself declares of a package, if the environment does not have that.
-/// No other name is safe to install, since a package named like a module may be a stranger's.
 pub fn meet_requirement(survey: &Survey, failure: &ImportFailure, name: &str) -> Option<Fix> {
     let (packages, consumer) = (&survey.environment.packages, failure.consumer.as_ref()?);
     let lines = packages.get(&consumer.name)?.named_requirements().filter(|(it, _)| *it == name);
@@ -114,13 +113,14 @@ pub fn meet_requirement(survey: &Survey, failure: &ImportFailure, name: &str) ->
 pub fn change_release(survey: &Survey, failure: &ImportFailure, wanted: &str) -> Vec<Fix> {
     let (consumer, provider) = (failure.consumer.as_ref(), failure.provider.as_ref());
     let declared = provider.and_then(|provider| meet_requirement(survey, failure, &provider.name));
-    let other_provider =
-        provider.map(|it| Fix::advice(format!("install a release of {} that {wanted}", it.name)));
-    let other_consumer = match consumer.filter(|_| consumer != provider) {
-        Some(consumer) => {
-            Some(format!("install a release of {} that does not need it", consumer.name))
-        }
-        None => consumer.is_none().then(|| "change that line".to_owned()),
+    let provider = provider.map(|it| format!("of {} that {wanted}", it.name));
+    let other = consumer.filter(|it| failure.provider.as_ref() != Some(it));
+    let other = other.map(|it| format!("of {} that does not need it", it.name));
+    let releases = provider.into_iter().chain(other).join(", or ");
+    let search = match consumer == failure.provider.as_ref() {
+        true => Fix::advice(format!("install a release {releases}")),
+        false => Fix::find_plan(format!("a release {releases}"), &[]),
     };
-    declared.or(other_provider).into_iter().chain(other_consumer.map(Fix::advice)).collect()
+    let edit = consumer.is_none().then(|| Fix::advice("change that line"));
+    declared.into_iter().chain((!releases.is_empty()).then_some(search)).chain(edit).collect()
 }

@@ -5,10 +5,13 @@ use serde::Serialize;
 use super::import_failure::{
     change_release, consumer_label, describe, distinct_failures, meet_requirement,
 };
-use crate::checks::{Cause, Code, Finding, Fix};
+use crate::checks::{Cause, Code, Finding, Fix, Step};
+use crate::matrix::modules;
 use crate::python::import;
-use crate::python::inspect::normalise;
+use crate::python::inspect::{normalise, requirement_name};
+use crate::python::requirements::Requirement;
 use crate::stack::survey::Survey;
+use crate::stack::survey::entry_imports::ImportFailure;
 
 #[derive(Serialize)]
 struct Evidence<'a> {
@@ -36,11 +39,10 @@ pub fn check(survey: &Survey) -> Vec<Finding> {
                 change_release(survey, failure, "has it"),
             ),
             None => {
-                let declared = meet_requirement(survey, failure, &normalise(module));
                 let advice = || Fix::advice(format!("install the package that provides {module}"));
                 (
                     format!("{consumer} needs the {kind} {module}, which is not installed"),
-                    vec![declared.unwrap_or_else(advice)],
+                    vec![install_provider(survey, failure, module).unwrap_or_else(advice)],
                 )
             }
         };
@@ -57,4 +59,23 @@ pub fn check(survey: &Survey) -> Vec<Finding> {
         Some(finding.evidence(Evidence { module }).fixes(fixes))
     });
     findings.collect()
+}
+
+/// Installs a package that the consumer declares for `module`, or else the one that is known to have it.
+/// No other name is safe to install, since a package named like a module may be a stranger's.
+fn install_provider(survey: &Survey, failure: &ImportFailure, module: &str) -> Option<Fix> {
+    let known = modules::providers(module);
+    let mut names = known.iter().map(|it| requirement_name(it)).chain([normalise(module)]);
+    let declared = names.find_map(|name| meet_requirement(survey, failure, &name));
+    let usual = known.first().and_then(|line| Requirement::parse(line));
+    let packages = &survey.environment.packages;
+    match usual {
+        // What the consumer declares may allow a release that no longer has the module.
+        Some(usual) if declared.is_none() || !usual.versions.is_empty() => {
+            let is_met = packages.get(&usual.name).is_some_and(|it| usual.allows(&it.version));
+            let summary = format!("install {usual}, which has {module}");
+            (!is_met).then(|| Fix::new(summary, [Step::install([usual.to_string()])]))
+        }
+        _ => declared,
+    }
 }

@@ -57,12 +57,20 @@ impl SurveyArgs {
         })
     }
 
+    pub fn has_entries(&self) -> bool {
+        !self.entry.is_empty()
+    }
+
+    pub fn scripts(&self) -> Vec<&Path> {
+        self.entry.iter().filter(|name| entry_points::may_be_script(name)).map(Path::new).collect()
+    }
+
     /// Fails if no world has an `--entry`, so that a misspelt name is not silently ignored.
     pub fn validate_entries(&self, worlds: &[World], subject: &Path) -> Result<()> {
         let views: Vec<_> = worlds.iter().map(World::view).collect::<Result<_>>()?;
         let exists = |name| views.iter().any(|view| entry_points::resolve(view, name).is_some());
         let Some(name) = self.entry.iter().find(|name| !exists(name)) else { return Ok(()) };
-        let kind = if name.contains('/') || name.ends_with(".py") { "script" } else { "module" };
+        let kind = if entry_points::may_be_script(name) { "script" } else { "module" };
         Err(Error::invalid(subject, format!("it has no {kind} {name}, which --entry names")))
     }
 }

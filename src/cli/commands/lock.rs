@@ -38,7 +38,12 @@ pub fn run(options: &Options) -> Result<Report> {
         let survey_options = options.survey.to_options(&HashArgs::default())?;
         let machine = options.target.resolve()?;
         let indexes = machine.index_args(&options.indexes);
-        let stack = LockedStack::open(&options.file, &options.install, &indexes)?;
+        let stack = LockedStack::open(
+            &options.file,
+            &options.survey.scripts(),
+            &options.install,
+            &indexes,
+        )?;
         options.survey.validate_entries(std::slice::from_ref(&stack.world), &stack.file.path)?;
         Ok(stack.check("lock", &Checker::against(&machine, &survey_options, audience))?.0)
     })

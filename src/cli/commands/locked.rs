@@ -15,8 +15,8 @@ use crate::fix::shell::Shell;
 use crate::packaging::summaries::Network;
 use crate::packaging::uv::UvError;
 use crate::packaging::{
-    self, Artifact, IndexArgs, IndexConfig, InstallSelection, LockFile, LockKind, PythonVersion,
-    Resolved, Resolver, Revision,
+    self, Artifact, IndexArgs, IndexConfig, InstallSelection, InstallTarget, LockFile, LockKind,
+    PythonVersion, Resolved, Resolver, Revision,
 };
 use crate::python::{Environment, PythonInstall, find_installations};
 use crate::report::{ProjectScope, Report, StackOrigin, base_needs};
@@ -44,7 +44,13 @@ pub struct LockedStack {
 }
 
 impl LockedStack {
-    pub fn open(path: &Path, options: &InstallOptions, indexes: &IndexArgs) -> Result<Self> {
+    /// Opens the lock at `path`. `scripts` are the user's files that will be checked with it.
+    pub fn open(
+        path: &Path,
+        scripts: &[&Path],
+        options: &InstallOptions,
+        indexes: &IndexArgs,
+    ) -> Result<Self> {
         let file = LockFile::find(&Source::Live, path, &options.selection)?;
         let selection = file.selection(&options.selection);
         let base = options.open_base(indexes)?;
@@ -59,7 +65,21 @@ impl LockedStack {
             .without_unreachable(network.as_ref().filter(|_| needs_resolving))?;
         let resolver = Resolver::new(&target, indexes, sources, Some(&file));
         let revision = if options.frozen { Revision::Frozen } else { Revision::Current };
-        let to_error = |it| resolver.sources.annotate_error(resolution_error(&file, revision, it));
+        let resolves_for = |target: &InstallTarget| {
+            let resolver = Resolver::new(target, indexes, resolver.sources.clone(), Some(&file));
+            matches!(resolver.resolve(&file, &selection, revision), Ok(Ok(_)))
+        };
+        let to_error = |error: UvError| {
+            let may_help = needs_resolving && error.blames_python();
+            let other = target.other_pythons().find(|it| may_help && resolves_for(it));
+            let error = resolver.sources.annotate_error(resolution_error(&file, revision, error));
+            match other {
+                Some(InstallTarget { python, .. }) => Error::usage(format!(
+                    "{error}\nIt does resolve for Python {python}: pass --python {python}, and install with that."
+                )),
+                None => error,
+            }
+        };
         let Resolved { packages, is_stale, strategy, .. } =
             resolver.resolve(&file, &selection, revision)?.map_err(to_error)?;
         if packages.is_empty() {
@@ -73,7 +93,8 @@ impl LockedStack {
         }
         let pending = PendingInstall::fetch(packages, target, &resolver.sources, network.as_ref())?;
         let venv = simulated_venv(&file, &selection, target.python, pythons)?;
-        let world = pending.apply_to(&World::empty_venv(base.as_ref(), venv)?);
+        let world =
+            pending.apply_to(&World::empty_venv(base.as_ref(), own_folders(&file, scripts), venv)?);
         Ok(Self {
             input_path: path.to_owned(),
             scope: ProjectScope {
@@ -131,6 +152,17 @@ impl LockedStack {
         report.add(findings, checker.reporter(&shell).stack(&self.world, &survey, origin));
         Ok((report, survey))
     }
+}
+
+/// Returns the folders from which scripts may import the user's own modules: theirs, and the lock's.
+fn own_folders(file: &LockFile, scripts: &[&Path]) -> Vec<PathBuf> {
+    let files = scripts.iter().copied().chain((!scripts.is_empty()).then_some(&*file.path));
+    let files = files.flat_map(|path| [std::path::absolute(path), path.canonicalize()]).flatten();
+    // The root would bring in this machine's libraries.
+    files
+        .map(|path| paths::normalise(paths::parent(&path)))
+        .filter(|it| it.parent().is_some())
+        .collect()
 }
 
 fn resolution_error(file: &LockFile, revision: Revision, error: UvError) -> Error {

@@ -14,7 +14,8 @@ pub struct WaiverArgs {
     /// Accept the findings of this code, or only this package's. They are still shown
     #[arg(long, value_name = "CODE[:PACKAGE]", value_delimiter = ',')]
     pub ignore: Vec<WaiverPattern>,
-    /// The policy whose waivers apply [default: the nearest stackcheck.toml or pyproject.toml]
+    /// The policy whose waivers apply, and for `fix` its targets and entries
+    /// [default: the nearest stackcheck.toml or pyproject.toml]
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,
     /// Apply no policy's waivers
@@ -30,15 +31,38 @@ impl WaiverArgs {
         target: Option<&TargetOptions>,
         check: impl FnOnce(&ReportOptions) -> Result<Report>,
     ) -> Result<Report> {
-        let policy = if self.no_policy { None } else { Policy::find(self.policy.as_deref())? };
-        let names: Vec<_> = policy.iter().flat_map(|it| matching_targets(it, target)).collect();
-        let waivers = Waivers::new(policy.iter().flat_map(Policy::waivers).collect(), &self.ignore);
-        let audience =
-            ReportOptions { waivers: waivers.for_target(&names), ..ReportOptions::default() };
-        let mut report = check(&audience)?;
+        let policy = self.find_policy()?;
+        self.with_waivers(policy.as_ref(), |waivers| {
+            check(&audience(waivers, policy.as_ref(), target))
+        })
+    }
+
+    pub fn find_policy(&self) -> Result<Option<Policy>> {
+        if self.no_policy { Ok(None) } else { Policy::find(self.policy.as_deref()) }
+    }
+
+    /// Runs `check` with the waivers for all targets, and then reports those that have no effect.
+    pub fn with_waivers(
+        &self,
+        policy: Option<&Policy>,
+        check: impl FnOnce(&Waivers) -> Result<Report>,
+    ) -> Result<Report> {
+        let waivers =
+            Waivers::new(policy.into_iter().flat_map(Policy::waivers).collect(), &self.ignore);
+        let mut report = check(&waivers)?;
         report.add(waivers.check(false), Reporter::new(&Shell::default()));
         Ok(report)
     }
+}
+
+/// Selects the waivers for `target`, or for this machine if `target` is `None`.
+pub fn audience(
+    waivers: &Waivers,
+    policy: Option<&Policy>,
+    target: Option<&TargetOptions>,
+) -> ReportOptions {
+    let names: Vec<_> = policy.iter().flat_map(|it| matching_targets(it, target)).collect();
+    ReportOptions { waivers: waivers.for_target(&names), ..ReportOptions::default() }
 }
 
 /// Returns the names of the policy's targets that describe the same machine as `target`.

@@ -88,7 +88,7 @@ impl OfflinePlanner<'_> {
                         return None;
                     }
                     // A project's resolver moves its dependencies without being told of them.
-                    along.extend(self.choices.declared.is_none().then(|| name.clone()));
+                    along.extend((!self.choices.edits_file).then(|| name.clone()));
                     dependents.push(name);
                 }
             }
@@ -107,7 +107,7 @@ impl OfflinePlanner<'_> {
         let requirements = self.survey.markers.requirements_on(&wanted.name, packages).into_iter();
         let broken = requirements.filter(move |(by, requirement)| {
             // A project's own metadata only repeats its file, which the fix edits.
-            let is_the_project = by.is_editable() && self.choices.declared.is_some();
+            let is_the_project = by.is_editable() && self.choices.edits_file;
             let is_met = installed.is_some_and(|it| requirement.allows(&it.version));
             is_met && !is_the_project && !allows_newest(requirement, wanted)
         });

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::iter;
 
+use itertools::Itertools;
+
 use super::draft::{Decisions, Draft};
 use super::planner::Planner;
 use super::problem::{Problem, ProblemKey};
@@ -13,6 +15,7 @@ use super::request::Request;
 use super::resolution::DraftResolver;
 use super::trial::Trial;
 use crate::error::Result;
+use crate::source::progress;
 
 // Each trial may download gigabytes, so the number of trials is limited.
 const MAX_TRIALS_PER_PROBLEM: usize = 8;
@@ -22,7 +25,7 @@ const MAX_DEPTH: usize = 2;
 
 #[derive(Debug)]
 pub struct Solution {
-    /// The best trial, which has no error that the original stack did not have.
+    /// The best trial. Each of its errors was in the original stack, though maybe behind another.
     pub trial: Trial,
     pub unfixed: Vec<Unfixed>,
 }
@@ -56,6 +59,7 @@ pub fn search(
     let mut search = Search { request, provider, rejected, trial_count: 0, tried: Vec::new() };
     let pass = search.fix_all(&start, None)?;
     let pass = search.reconsider_torch(&start, &pass)?.unwrap_or(pass);
+    let pass = search.go_back_in_time(&start, &pass)?.unwrap_or(pass);
     let (trial, mut unfixed) = (pass.trial.unwrap_or(start), Vec::new());
     for (key, rejections) in pass.given_up.into_iter().filter(|(_, it)| !it.is_empty()) {
         if let Some(problem) = trial.find(&key) {
@@ -96,7 +100,7 @@ impl Search<'_> {
     /// Starts again from each problem that `pass` left unfixed, since the torch that was chosen for
     /// another problem may have made it unfixable. Returns the first pass with fewer failures.
     fn reconsider_torch(&mut self, start: &Trial, pass: &Pass) -> Result<Option<Pass>> {
-        let Some(end) = pass.trial.as_ref().filter(|it| it.draft.requires("torch")) else {
+        let Some(end) = pass.trial.as_ref().filter(|it| it.draft.pins_torch()) else {
             return Ok(None);
         };
         let request = self.request;
@@ -112,13 +116,52 @@ impl Search<'_> {
         Ok(None)
     }
 
+    /// Starts again from the releases of an earlier date, if `pass` left a line of Python failing.
+    /// Returns the first pass that leaves no failure.
+    fn go_back_in_time(&mut self, start: &Trial, pass: &Pass) -> Result<Option<Pass>> {
+        let Self { request, provider, .. } = *self;
+        let end = pass.trial.as_ref().unwrap_or(start);
+        let Some(problem) = end.failures(request).find(|it| it.is_in_python_code()) else {
+            return Ok(None);
+        };
+        let planner = Planner { request, provider, trial: start, boundary: None };
+        for date in planner.dates_to_try(problem)? {
+            let Some(draft) = planner.draft_as_of(date)? else { continue };
+            let Ok(trial) = self.run_draft(start, draft)? else { continue };
+            (self.trial_count, self.tried) = (0, Vec::new());
+            let other = self.fix_all(start, Some(trial))?;
+            if other.trial.as_ref().is_some_and(|it| it.failures(request).next().is_none()) {
+                return Ok(Some(other));
+            }
+        }
+        Ok(None)
+    }
+
     fn fix(&mut self, from: &Trial, problem: &Problem, depth: usize) -> Result<FixResult> {
-        let planner = Planner { request: self.request, provider: self.provider, trial: from };
+        let planner =
+            Planner { request: self.request, provider: self.provider, trial: from, boundary: None };
         let (mut rejections, mut attempts) = (Vec::new(), 0);
         let proposals = planner.propose(problem, &mut rejections)?;
         let mut queue: VecDeque<_> = proposals.into_iter().map(|it| (it, false)).collect();
         while let Some((proposal, is_last_resort)) = queue.pop_front() {
-            let drafts = match &proposal {
+            let (planner, step) = match &proposal {
+                Proposal::Within(boundary, step) => {
+                    (Planner { boundary: Some(boundary), ..planner }, &**step)
+                }
+                step => (planner, step),
+            };
+            let drafts = match step {
+                Proposal::Bisect(name, side) => {
+                    let found =
+                        planner.propose_within_boundary(problem, name, *side, &mut rejections)?;
+                    let all = found.into_iter().map(|it| (it, false)).chain(queue);
+                    queue = all
+                        .sorted_by_cached_key(|(it, is_last)| (*is_last, planner.cost(it)))
+                        .collect();
+                    continue;
+                }
+                Proposal::Within(..) => unreachable!("a move has one boundary"),
+                Proposal::Limit(name, limit) => planner.draft_limit(problem, name, limit)?,
                 Proposal::Steps(steps) => planner.draft_steps(problem, steps).map(|it| vec![it]),
                 Proposal::Move(name, versions) => planner.draft_moves(problem, name, versions)?,
                 Proposal::Torch(torch) => match planner.draft_torch(problem, torch)? {
@@ -160,15 +203,12 @@ impl Search<'_> {
         draft: Draft,
         depth: usize,
     ) -> Result<Result<Trial, Rejection>> {
-        let Self { request, provider, rejected, .. } = *self;
+        let request = self.request;
         let attempt = draft.decisions().since(&from.draft.decisions()).to_string();
         tracing::debug!(code = %problem.key.code, package = problem.package(), attempt, "trying");
-        if let Some((_, reason)) = rejected.iter().find(|(it, _)| *it == draft.decisions()) {
-            return Ok(Err(Rejection::Unsolvable { attempt, reason: reason.clone() }));
-        }
-        let resolver = DraftResolver { request, provider, survey: &from.survey, draft: &draft };
-        let mut trial = match resolver.resolve()? {
-            Ok(resolution) => Trial::run(request, draft, resolution)?,
+        progress::announce(format_args!("Trying {attempt}"));
+        let mut trial = match self.run_draft(from, draft)? {
+            Ok(trial) => trial,
             Err(reason) => return Ok(Err(Rejection::Unsolvable { attempt, reason })),
         };
         let mut tolerated = Vec::new();
@@ -177,7 +217,12 @@ impl Search<'_> {
                 break same.to_finding(&trial.survey).message;
             }
             let is_open = |it: &&Problem| !tolerated.contains(&it.key);
-            let is_new = |it: &&Problem| from.find(&it.key).is_none() && is_open(it);
+            let was_hidden = |it: &Problem| {
+                (problem.is_in_python_code() || it.is_in_python_code())
+                    && it.was_hidden(&from.survey, &trial.survey)
+            };
+            let is_new =
+                |it: &&Problem| from.find(&it.key).is_none() && is_open(it) && !was_hidden(it);
             let mut new = trial.problems.iter().filter(is_new);
             let Some(regression) = new.find(|it| it.is_regression(request)) else {
                 return Ok(Ok(trial));
@@ -196,6 +241,19 @@ impl Search<'_> {
             }
         };
         Ok(Err(Rejection::CheckFailed { attempt, message }))
+    }
+
+    /// Resolves and checks `draft`. The inner error says why it cannot be installed.
+    fn run_draft(&self, from: &Trial, draft: Draft) -> Result<Result<Trial, String>> {
+        let Self { request, provider, rejected, .. } = *self;
+        if let Some((_, reason)) = rejected.iter().find(|(it, _)| *it == draft.decisions()) {
+            return Ok(Err(reason.clone()));
+        }
+        let resolver = DraftResolver { request, provider, survey: &from.survey, draft: &draft };
+        Ok(match resolver.resolve()? {
+            Ok(resolution) => Ok(Trial::run(request, draft, resolution)?),
+            Err(reason) => Err(reason),
+        })
     }
 
     fn has_sdist(&self, problem: &Problem) -> Result<bool> {

@@ -21,6 +21,7 @@ pub fn reason(reason: &Reason) -> String {
         Reason::UnmetRequirement(requirement) => {
             format!("its installed release requires {requirement}")
         }
+        Reason::AsOf(day) => format!("your requirements gave this release on {day}"),
         Reason::Resolved => "the lock or the resolver chose this release".into(),
         Reason::Orphaned => "nothing requires it any more".into(),
         Reason::SharesFilesWith(name) => {
@@ -67,6 +68,9 @@ fn rejection(rejection: &Rejection) -> String {
         Rejection::NoRelease { package, torch, ruled_out, unchecked } => {
             let goal = torch.as_ref().map_or("fixes it".into(), |it| format!("fits torch {it}"));
             format!("no release of {package} {goal}: {}", ruled_out_releases(ruled_out, *unchecked))
+        }
+        Rejection::NoBoundary { package, goal } => {
+            format!("no release of {package} was found {goal}, and has a wheel for this Python")
         }
         Rejection::NoTorch => "no other torch has a wheel for this Python and system, runs on \
             this driver and these GPUs, and works with the other packages"

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::fmt;
 
 use itertools::{Itertools, chain};
+use pep440_rs::VersionSpecifier;
 
 use super::request::Request;
 use crate::checks::{Finding, Step};
@@ -32,6 +33,8 @@ pub struct DraftRequirement {
     pub url: Option<SafeUrl>,
     /// An index that has to be passed to the installer.
     pub index: Option<SafeUrl>,
+    /// The versions that the package must keep to, if it moves again, for its problem to stay fixed.
+    pub bounds: Vec<VersionSpecifier>,
     pub reason: Reason,
 }
 
@@ -46,6 +49,8 @@ pub enum Reason {
     RequiredBy(String, Requirement),
     /// The installed release has this requirement, which would not be met.
     UnmetRequirement(Requirement),
+    /// The user's requirements gave the release on this day.
+    AsOf(String),
     /// The resolver chose the release, or the project's lock has it.
     Resolved,
     /// Nothing requires the package any more.
@@ -67,17 +72,22 @@ enum Decision {
 }
 
 impl Reason {
-    pub(super) fn fixing(finding: &Finding) -> Self {
+    pub(super) fn fixing(finding: &Finding, detail: Option<&str>) -> Self {
         let faults = finding.faults();
         let only_package = faults.iter().map(|it| it.package_name()).all_equal_value();
         let only_package = only_package.unwrap_or_default().map(String::from);
-        Self::Fixes { message: finding.message.clone(), only_package }
+        Self::Fixes { message: chain!([&*finding.message], detail).join("; "), only_package }
     }
 }
 
 impl DraftRequirement {
     pub fn has_extras(&self) -> bool {
         self.line.contains('[')
+    }
+
+    /// Returns the requirement, if it leaves the choice of a release to the resolver.
+    pub fn as_range(&self) -> Option<Requirement> {
+        Requirement::parse(&self.line).filter(|it| it.pinned().is_none() && self.url.is_none())
     }
 }
 
@@ -105,20 +115,43 @@ impl fmt::Display for Decisions {
 }
 
 impl Draft {
-    /// Pins `release`, and drops the decisions that only fixed the release that it replaces.
-    pub fn require_release(&mut self, release: &Release, reason: Reason, request: &Request) {
-        let still_applies = |reason: &Reason| match reason {
-            Reason::Fixes { only_package, .. } => only_package.as_ref() != Some(&release.name),
-            _ => true,
-        };
-        self.required.retain(|name, it| name == "torch" || still_applies(&it.reason));
-        self.variables.retain(|(_, reason)| still_applies(reason));
+    pub fn require_release(
+        &mut self,
+        release: &Release,
+        bounds: Vec<VersionSpecifier>,
+        reason: Reason,
+        request: &Request,
+    ) {
+        self.drop_fixes_for(&release.name);
         let url = release.needed_url(request.choices.installed_version(&release.name).as_ref());
         let line = match &url {
             Some(url) => format!("{} @ {url}", release.name),
             None => format!("{}=={}", release.name, release.version),
         };
-        self.require(DraftRequirement { line, url, index: release.explicit_index(), reason });
+        self.require(DraftRequirement {
+            line,
+            url,
+            index: release.explicit_index(),
+            bounds,
+            reason,
+        });
+    }
+
+    /// Requires the newest release within `bounds` that suits the other packages.
+    pub fn require_bounds(&mut self, name: &str, bounds: Vec<VersionSpecifier>, reason: Reason) {
+        self.drop_fixes_for(name);
+        let line = Requirement::within(name, bounds.iter().cloned()).to_string();
+        self.require(DraftRequirement { line, url: None, index: None, bounds, reason });
+    }
+
+    /// Drops the decisions that only fixed the release of `package` that is being replaced.
+    fn drop_fixes_for(&mut self, package: &str) {
+        let still_applies = |reason: &Reason| match reason {
+            Reason::Fixes { only_package, .. } => only_package.as_deref() != Some(package),
+            _ => true,
+        };
+        self.required.retain(|name, it| name == "torch" || still_applies(&it.reason));
+        self.variables.retain(|(_, reason)| still_applies(reason));
     }
 
     /// Adds a step of a finding's fix. Returns `false` if the step's effect cannot be simulated.
@@ -130,8 +163,15 @@ impl Draft {
                 self.reinstalled.extend(install.packages.iter().map(with_reason))
             }
             Step::Install(install) => install.packages.iter().for_each(|line| {
-                let (line, index) = (line.clone(), install.index_url.clone());
-                self.require(DraftRequirement { line, url: None, index, reason: reason.clone() });
+                let (line, index, reason) =
+                    (line.clone(), install.index_url.clone(), reason.clone());
+                self.require(DraftRequirement {
+                    line,
+                    url: None,
+                    index,
+                    bounds: Vec::new(),
+                    reason,
+                });
             }),
             Step::Uninstall { packages } => self.removed.extend(packages.iter().map(with_reason)),
             Step::SetVariable { .. } | Step::PrependPath { .. } => {
@@ -148,6 +188,11 @@ impl Draft {
 
     pub fn requires(&self, name: &str) -> bool {
         self.required.contains_key(name)
+    }
+
+    /// Returns whether the draft has chosen a release of torch, and not merely installed one.
+    pub fn pins_torch(&self) -> bool {
+        self.required.get("torch").is_some_and(|it| it.as_range().is_none())
     }
 
     fn require(&mut self, requirement: DraftRequirement) {

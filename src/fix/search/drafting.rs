@@ -1,7 +1,7 @@
 //! Turns a proposal into drafts, by choosing a release for each package that it moves.
 
 use itertools::Itertools;
-use pep440_rs::{Version, VersionSpecifiers};
+use pep440_rs::{Version, VersionSpecifier, VersionSpecifiers};
 
 use super::draft::{Draft, Reason};
 use super::planner::Planner;
@@ -11,7 +11,7 @@ use super::torch_proposal::TorchProposal;
 use crate::checks::Step;
 use crate::error::Result;
 use crate::fix::torch_move::MovedExtension;
-use crate::packaging::Release;
+use crate::packaging::{Release, RepositoryKind};
 
 /// The number of releases of one package that are selected for one problem.
 const MAX_RELEASES: usize = 4;
@@ -49,13 +49,44 @@ impl Planner<'_> {
             let nearest = selector.select(name, &shortlist, releases.len(), MAX_RELEASES)?;
             nearest.map(|nearest| nearest.into_iter().chain(newest.cloned()).collect())
         };
-        let reason = Reason::fixing(&problem.to_finding(&self.trial.survey));
+        let reason = self.reason(&problem.to_finding(&self.trial.survey));
         let to_draft = |release: &Release| {
             let mut draft = self.trial.draft.clone();
-            draft.require_release(release, reason.clone(), self.request);
+            self.pin(&mut draft, release, reason.clone());
             draft
         };
         Ok(selected.map(|releases| releases.iter().map(to_draft).collect()))
+    }
+
+    /// Drafts an upper bound, below which uv takes the newest release that suits the other packages,
+    /// and then single releases below it. Each keeps what it can of the user's own specifiers.
+    pub fn draft_limit(
+        &self,
+        problem: &Problem,
+        name: &str,
+        limit: &VersionSpecifier,
+    ) -> Result<Result<Vec<Draft>, Rejection>> {
+        let mut releases = self.candidates(name)?.unwrap_or_default();
+        releases.retain(|it| limit.contains(&it.version));
+        let mut versions = vec![limit.clone()];
+        for own in self.request.choices.declared_on(name).flat_map(|it| it.versions.iter()) {
+            if releases.iter().any(|it| own.contains(&it.version)) {
+                releases.retain(|it| own.contains(&it.version));
+                versions.push(own.clone());
+            }
+        }
+        let pinned = self.draft_moves(problem, name, &versions.iter().cloned().collect())?;
+        // A range names no index, so it could bring a stranger's release of a private package. An
+        // extension's release also has to suit torch.
+        let is_public =
+            releases.last().is_some_and(|it| it.repository.kind == RepositoryKind::DefaultIndex);
+        if !is_public || self.is_extension(name) {
+            return Ok(pinned);
+        }
+        let mut draft = self.trial.draft.clone();
+        let bounds = [self.bounds(name), versions].concat();
+        draft.require_bounds(name, bounds, self.reason(&problem.to_finding(&self.trial.survey)));
+        Ok(Ok([draft].into_iter().chain(pinned.unwrap_or_default()).collect()))
     }
 
     /// Drafts the proposed torch, with the best release of each extension that has to move.
@@ -68,7 +99,7 @@ impl Planner<'_> {
         let (mut draft, mut leaves_incompatible) = (self.trial.draft.clone(), false);
         let moves_torch = release.is_some();
         // A plan moves torch only once, or each fix could undo the previous one.
-        if moves_torch && draft.requires("torch") {
+        if moves_torch && draft.pins_torch() {
             return Ok(Err(Rejection::NoTorch));
         }
         let is_at_fault = |name: &str| problem.package() == Some(name);
@@ -92,10 +123,10 @@ impl Planner<'_> {
             match selected {
                 Ok(releases) => {
                     let reason = match mismatch {
-                        Some(it) if !moves_torch => Reason::fixing(&it.to_finding(survey)),
+                        Some(it) if !moves_torch => self.reason(&it.to_finding(survey)),
                         _ => Reason::MatchesTorch(version.clone()),
                     };
-                    draft.require_release(&releases[0], reason, self.request);
+                    self.pin(&mut draft, &releases[0], reason);
                 }
                 Err(_) if *may_stay || (may_fail && !is_at_fault(name)) => {
                     leaves_incompatible = true
@@ -105,14 +136,14 @@ impl Planner<'_> {
             }
         }
         if let Some(release) = release {
-            draft.require_release(release, Reason::fixing(&problem.finding), self.request);
+            self.pin(&mut draft, release, self.reason(&problem.finding));
         }
         Ok(Ok(TorchDraft { draft, leaves_incompatible }))
     }
 
     /// Drafts the steps of a check's own fix, unless they move or remove a package that is held.
     pub fn draft_steps(&self, problem: &Problem, steps: &[Step]) -> Result<Draft, Rejection> {
-        let (mut draft, reason) = (self.trial.draft.clone(), Reason::fixing(&problem.finding));
+        let (mut draft, reason) = (self.trial.draft.clone(), self.reason(&problem.finding));
         steps.iter().for_each(|step| _ = draft.try_add_step(step, &reason));
         let moved = draft.required.iter().filter(|(_, it)| !it.has_extras()).map(|(name, _)| name);
         for name in moved.chain(draft.removed.keys()) {

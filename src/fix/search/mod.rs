@@ -5,7 +5,11 @@
 //! few decisions, such as a release of torch. uv resolves it, and the resulting world is checked
 //! like any other, which makes a [`Trial`].
 
+mod as_of;
 mod backtracking;
+mod bisect;
+mod boundary;
+mod boundary_search;
 mod candidate_selector;
 pub(super) mod describe;
 mod draft;
@@ -13,6 +17,7 @@ mod drafting;
 mod orphans;
 mod overwrites;
 mod planner;
+mod probe;
 mod problem;
 mod proposals;
 mod provider;

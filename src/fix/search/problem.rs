@@ -7,6 +7,7 @@ use itertools::Itertools;
 use super::request::Request;
 use crate::checks::{AnyFault, Code, Finding, Findings, Remedy, Severity, worst};
 use crate::stack::survey::Survey;
+use crate::stack::survey::entry_imports::ImportFailure;
 
 /// One package's faults in a warning or an error that is not waived.
 #[derive(Debug, Clone)]
@@ -22,13 +23,19 @@ pub struct Problem {
 pub struct ProblemKey {
     pub code: Code,
     pub package: Option<String>,
+    /// What a failing line of Python asks for, since one package may fail in several ways.
+    pub wanted: Option<String>,
     pub is_error: bool,
 }
 
 impl Problem {
     /// Returns the problems in the order in which to fix them. Errors come first, starting with
     /// torch's own, since moving torch changes the right release of every extension.
-    pub(super) fn from_findings(findings: &Findings, request: &Request) -> Vec<Self> {
+    pub(super) fn from_findings(
+        survey: &Survey,
+        findings: &Findings,
+        request: &Request,
+    ) -> Vec<Self> {
         let mut problems = Vec::new();
         for finding in findings.found.iter().filter(|it| it.severity > Severity::Note) {
             let finding = Rc::new(finding.clone());
@@ -43,7 +50,10 @@ impl Problem {
                     && faults[0].remedies.contains(&Remedy::MatchTorch);
                 let code = if is_mismatch { Code::AbiMismatch } else { code };
                 let is_error = severity == Severity::Error;
-                let key = ProblemKey { code, package: package.map(str::to_owned), is_error };
+                let wanted =
+                    import_failure(&faults[0], survey).map(|it| it.failure.cause.subject());
+                let key =
+                    ProblemKey { code, package: package.map(str::to_owned), wanted, is_error };
                 problems.push(Self { key, finding: Rc::clone(&finding), faults });
             }
         }
@@ -55,6 +65,30 @@ impl Problem {
 
     pub fn package(&self) -> Option<&str> {
         self.key.package.as_deref()
+    }
+
+    pub(super) fn is_in_python_code(&self) -> bool {
+        self.key.wanted.is_some()
+    }
+
+    /// Returns the line of Python that fails, if that is the problem. It must come from `survey`.
+    pub(super) fn import_failure<'a>(&self, survey: &'a Survey) -> Option<&'a ImportFailure> {
+        import_failure(&self.faults[0], survey)
+    }
+
+    /// Returns whether the problem was in the world of `before` too, where an earlier failure of its
+    /// entry point hid it. It must come from `after`.
+    pub(super) fn was_hidden(&self, before: &Survey, after: &Survey) -> bool {
+        let is_hidden = |fault: &AnyFault| {
+            let mut failures = before.imports.failures.iter();
+            failures.any(|it| fault.failing_entry.as_ref().is_none_or(|entry| *entry == it.entry))
+                && fault.involved_packages().all(|it| before.package_id(it) == after.package_id(it))
+        };
+        // A module that is gone altogether involves no package.
+        let was_installed = |module: &String| {
+            before.environment.packages.iter().any(|it| it.top_level_modules.contains(module))
+        };
+        self.faults.iter().all(is_hidden) && !self.key.wanted.as_ref().is_some_and(was_installed)
     }
 
     /// Returns the finding for this package alone. The problem must come from `survey`.
@@ -98,4 +132,11 @@ impl Problem {
         let mut causes = self.faults.iter().flat_map(|fault| &fault.follows_from);
         !Rc::ptr_eq(&self.finding, &other.finding) && causes.any(is_explained)
     }
+}
+
+fn import_failure<'a>(fault: &AnyFault, survey: &'a Survey) -> Option<&'a ImportFailure> {
+    let is_python =
+        matches!(fault.code, Code::MissingModule | Code::MissingName | Code::VersionRefused);
+    let entry = fault.failing_entry.as_ref().filter(|_| is_python)?;
+    survey.imports.failures.iter().find(|failure| failure.entry == *entry)
 }

@@ -1,8 +1,11 @@
 //! Lists the possible fixes for one problem, in the order in which to try them.
 
-use itertools::Itertools;
-use pep440_rs::{Version, VersionSpecifier, VersionSpecifiers};
+use std::rc::Rc;
 
+use itertools::Itertools;
+use pep440_rs::{Operator, Version, VersionSpecifier, VersionSpecifiers};
+
+use super::boundary::{Boundary, Side};
 use super::draft::{Draft, Reason};
 use super::planner::Planner;
 use super::problem::Problem;
@@ -22,7 +25,13 @@ pub enum Proposal {
     Steps(Vec<Step>),
     /// Another release of one package, within these versions.
     Move(String, VersionSpecifiers),
+    /// The newest release of one package below this bound.
+    Limit(String, VersionSpecifier),
     Torch(Box<TorchProposal>),
+    /// A search for the releases of one package that suit a failing line, which gives more proposals.
+    Bisect(String, Side),
+    /// A proposal whose package has to move within a boundary.
+    Within(Rc<Boundary>, Box<Proposal>),
 }
 
 impl Planner<'_> {
@@ -41,6 +50,7 @@ impl Planner<'_> {
             all.extend(
                 moves.map(|(name, it)| Proposal::Move(name.into(), it.into())).collect_vec(),
             );
+            all.extend(self.propose_bisections(problem));
         } else if !needs_torch {
             all.extend(self.propose_same_torch()?.map(|it| Proposal::Torch(it.into())));
             let package = problem.package().filter(|name| self.is_installed(name));
@@ -52,8 +62,7 @@ impl Planner<'_> {
         // The release of an extension that fixes the problem may be built for another torch.
         let must_move =
             problem.package().filter(|name| self.is_extension(name) && has_move(&all, name));
-        let must_move =
-            must_move.filter(|_| !concerns_torch && !self.trial.draft.requires("torch"));
+        let must_move = must_move.filter(|_| !concerns_torch && !self.trial.draft.pins_torch());
         if (concerns_torch || must_move.is_some()) && problem.fails_the_run(self.request) {
             let torches = self.propose_other_torches(problem, must_move)?;
             rejections.extend(torches.is_empty().then_some(Rejection::NoTorch));
@@ -68,13 +77,68 @@ impl Planner<'_> {
         Ok(sync.into_iter().chain(all).collect())
     }
 
+    /// Proposes to search the releases of each package of a failing line. A package that lacks a part
+    /// of itself is damaged or was built wrongly, which its other releases do not show.
+    fn propose_bisections(&self, problem: &Problem) -> Vec<Proposal> {
+        let failure = problem.import_failure(&self.trial.survey);
+        let Some(failure) = failure.filter(|it| it.consumer != it.provider) else {
+            return Vec::new();
+        };
+        let bisect = |side: Side| Some(Proposal::Bisect(side.of(failure)?.name.clone(), side));
+        [Side::Provider, Side::Consumer].into_iter().filter_map(bisect).collect()
+    }
+
+    /// Finds the boundary of a [`Proposal::Bisect`], and proposes the moves within it.
+    pub fn propose_within_boundary(
+        &self,
+        problem: &Problem,
+        name: &str,
+        side: Side,
+        rejections: &mut Vec<Rejection>,
+    ) -> Result<Vec<Proposal>> {
+        let failure =
+            problem.import_failure(&self.trial.survey).expect("only a failing line is bisected");
+        let boundary = self.find_boundary(failure, side, name)?;
+        // A newer release may still have the name in its text, but behind a test.
+        let is_newer =
+            boundary.as_ref().is_ok_and(|it| Some(&it.nearest) > self.trial.version(name).as_ref());
+        let newest =
+            if side == Side::Consumer && !is_newer { self.propose_newest(name)? } else { None };
+        let boundary = match boundary {
+            Ok(boundary) => Rc::new(boundary),
+            Err(rejection) => {
+                rejections.push(rejection);
+                return Ok(Vec::from_iter(newest));
+            }
+        };
+        let mut all = Vec::from_iter(
+            (name != "torch").then(|| move_within(name.into(), boundary.bound.clone().into())),
+        );
+        if (name == "torch" || self.is_extension(name)) && !self.trial.draft.pins_torch() {
+            let planner = Planner { boundary: Some(&boundary), ..*self };
+            let torches = planner.propose_other_torches(problem, Some(name))?;
+            all.extend(torches.into_iter().map(|it| Proposal::Torch(it.into())));
+        }
+        let within = all.into_iter().map(|it| Proposal::Within(Rc::clone(&boundary), it.into()));
+        Ok(newest.into_iter().chain(within).collect())
+    }
+
+    fn propose_newest(&self, name: &str) -> Result<Option<Proposal>> {
+        let newest = self.candidates(name)?.ok().and_then(|mut all| all.pop());
+        let newest = newest
+            .filter(|it| name != "torch" && Some(&it.version) > self.trial.version(name).as_ref());
+        Ok(newest
+            .map(|it| Proposal::Move(it.name, VersionSpecifier::equals_version(it.version).into())))
+    }
+
     /// Proposes the check's own fixes, if their effect can be simulated and they leave torch alone.
     fn propose_own_fixes(&self, problem: &Problem) -> Vec<Proposal> {
         let (mut proposals, environment) = (Vec::new(), &self.trial.survey.environment);
         for fix in problem.finding.fixes.iter().cloned() {
             let steps = conda::delegate(fix, problem.finding.code, environment).steps;
             let can_simulate = |step| Draft::default().try_add_step(step, &Reason::Resolved);
-            let moves_torch = moved_packages(&steps).iter().any(|name| name == "torch");
+            let moves_torch = self.is_installed("torch")
+                && moved_packages(&steps).iter().any(|name| name == "torch");
             if steps.is_empty() || !steps.iter().all(can_simulate) || moves_torch {
                 continue;
             }
@@ -107,7 +171,7 @@ impl Planner<'_> {
         let package = self.trial.survey.environment.packages.get(&requirement.name)?;
         let has_api = package.has_code && !package.name.starts_with("nvidia-");
         let is_range = requirement.extras.is_empty() && requirement.pinned().is_none();
-        (has_api && is_range).then_some(Proposal::Move(requirement.name, requirement.versions))
+        (has_api && is_range).then(|| move_within(requirement.name, requirement.versions))
     }
 
     /// Returns the versions to try for the package at fault, and then for its suppliers.
@@ -129,16 +193,39 @@ impl Planner<'_> {
         ranges.unique().sorted_by_key(|(name, _)| (problem.package() != Some(name), *name))
     }
 
-    fn cost(&self, proposal: &Proposal) -> Cost {
+    pub fn cost(&self, proposal: &Proposal) -> Cost {
         let choices = &self.request.choices;
         match proposal {
             Proposal::Steps(steps) => choices.cost_of_steps(steps),
-            Proposal::Move(name, _) => choices.cost_of_moving([name]),
+            Proposal::Move(name, _) | Proposal::Limit(name, _) | Proposal::Bisect(name, _) => {
+                choices.cost_of_moving([name])
+            }
             Proposal::Torch(torch) => torch.torch_move.cost(choices),
+            Proposal::Within(_, proposal) if matches!(**proposal, Proposal::Torch(_)) => {
+                self.cost(proposal)
+            }
+            Proposal::Within(boundary, _) => {
+                let nearest = boundary.nearest.to_string();
+                Cost {
+                    overridden: choices.overrides_user(&boundary.package, Some(&nearest)).into(),
+                    moves: 1,
+                }
+            }
         }
     }
 }
 
+fn move_within(package: String, versions: VersionSpecifiers) -> Proposal {
+    match &versions[..] {
+        [limit] if *limit.operator() == Operator::LessThan => {
+            Proposal::Limit(package, limit.clone())
+        }
+        _ => Proposal::Move(package, versions),
+    }
+}
+
 fn has_move(proposals: &[Proposal], package: &str) -> bool {
-    proposals.iter().any(|it| matches!(it, Proposal::Move(name, _) if name == package))
+    proposals.iter().any(
+        |it| matches!(it, Proposal::Move(name, _) | Proposal::Limit(name, _) if name == package),
+    )
 }

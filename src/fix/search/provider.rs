@@ -11,7 +11,7 @@ use pep440_rs::Version;
 use rayon::prelude::*;
 
 use crate::error::Result;
-use crate::packaging::summaries::{self, WheelFile};
+use crate::packaging::summaries::{self, Excerpt, WheelFile};
 use crate::packaging::uv::UvError;
 use crate::packaging::{
     Artifact, InstallRequest, LockedPackage, Release, ReleaseFinder, ReleaseList, RepositoryKind,
@@ -100,6 +100,10 @@ impl<'a> Provider<'a> {
         let fetched = fetched.collect::<Result<Vec<_>>>()?.into_iter().map(|it| it.map(Rc::new));
         cached.extend(new.into_iter().map(cache_key).zip(fetched));
         Ok(wheels.map(|wheel| cached[&cache_key(wheel)].clone()).collect())
+    }
+
+    pub(super) fn excerpt<'w>(&'w self, wheel: &'w WheelFile) -> Result<Excerpt<'w>> {
+        Excerpt::open(self.finder.cache, wheel, self.finder.network)
     }
 
     pub(super) fn summaries(&self, wheels: &[&WheelFile]) -> Result<Vec<Arc<Summary>>> {

@@ -28,6 +28,8 @@ pub enum Rejection {
         /// The number of releases that were skipped because of their dates or a limit.
         unchecked: usize,
     },
+    /// Bisection met no release of the package that suits a failing line. `goal` starts with "that".
+    NoBoundary { package: String, goal: String },
     /// No release of torch both runs on the target and works with the package.
     NoTorch,
     /// No release of `package` is compatible with this version of torch.

@@ -196,7 +196,7 @@ impl DraftResolver<'_> {
             preferences: preferences.unique_by(|it| it.name.clone()).collect(),
             urls: draft.urls(),
             indexes: draft.required.values().filter_map(|it| it.index.clone()).unique().collect(),
-            // The plan pins each release, so no installer picks a newer one without a wheel.
+            // An install pins each release, and a file's dry run refuses a newer one without a wheel.
             wheels_only: true,
             ..InstallRequest::default()
         })

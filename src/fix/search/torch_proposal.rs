@@ -122,9 +122,8 @@ impl Planner<'_> {
     /// Returns the release date of a package in the trial. Returns `None` if the release has no
     /// wheel, since it was then built locally at an unknown time.
     fn build_date(&self, name: &str) -> Result<Option<SystemTime>> {
-        let Some(version) = self.trial.version(name) else { return Ok(None) };
-        let list = self.provider.release_list(name)?;
-        Ok(list.date_of(&version).filter(|_| list.releases.iter().any(|it| it.version == version)))
+        let Some(date) = self.release_date(name)? else { return Ok(None) };
+        Ok(self.installed_release(name)?.map(|_| date))
     }
 }
 

@@ -26,7 +26,7 @@ impl Trial {
     /// Creates the trial of the unchanged stack from checks that have already run.
     pub fn unchanged(request: &Request, survey: Survey, findings: Findings) -> Self {
         let (draft, resolution) = <_>::default();
-        let problems = Problem::from_findings(&findings, request);
+        let problems = Problem::from_findings(&survey, &findings, request);
         Self { problems, draft, resolution, survey, findings }
     }
 
@@ -96,6 +96,11 @@ impl Trial {
             self.draft.variables.iter().map(|(step, _)| step.clone()),
         );
         steps.collect()
+    }
+
+    /// Returns the upper bound that the plan puts on a package, if it needs no pin.
+    pub fn limit_on(&self, name: &str) -> Option<Requirement> {
+        self.draft.required.get(name).filter(|it| !it.bounds.is_empty())?.as_range()
     }
 
     /// Returns the releases that are installed only because another new release pins them.

@@ -36,7 +36,10 @@ impl Trial {
             |it: &LockedPackage| it.has_version_in(planned) || installs.contains(&&it.id);
         let unplanned = packages.iter().filter(|it| !is_planned(it)).collect_vec();
         let refused = unplanned.iter().filter(|it| {
-            is_decided(&it.id.name) || matches!(it.artifact, Artifact::NoCompatibleWheel(_))
+            let is_within_limit =
+                self.limit_on(&it.id.name).is_some_and(|limit| limit.allows(it.id.version_text()));
+            (is_decided(&it.id.name) && !is_within_limit)
+                || matches!(it.artifact, Artifact::NoCompatibleWheel(_))
         });
         if let ids @ [_, ..] = &refused.map(|it| &it.id).collect_vec()[..] {
             let ids = list_first(ids, 5);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::project::{Project, Stage};
 use super::requirements_file::RequirementsFile;
 use crate::packaging::{
-    IndexArgs, InstallSelection, LockFile, LockKind, ProjectFile, environment_markers,
+    IndexArgs, InstallSelection, LockFile, LockKind, Pins, ProjectFile, environment_markers,
 };
 use crate::python::inspect::Origin;
 use crate::python::requirements::Markers;
@@ -28,6 +28,8 @@ pub struct Shell {
     pub indexes: IndexArgs,
     /// The args with which `stackcheck fix` checks the same stack, if it can.
     pub fix_args: Option<Vec<OsString>>,
+    /// The lines of the requirements file that an installed environment belongs to.
+    pub(in crate::fix) project_pins: Option<Pins>,
     pub(super) has_uv: bool,
     pub(super) needs_sudo: bool,
     pub(super) system_installer: SystemInstaller,
@@ -122,6 +124,9 @@ impl Shell {
             python: interpreter.as_ref().map(|interpreter| interpreter.path.clone()),
             conda: (!conda.is_empty())
                 .then(|| (CondaManager::detect(&system.source, prefix), prefix.clone())),
+            project_pins: project
+                .filter(|it| it.owns_environment && it.file.is_plain_requirements())
+                .map(|it| it.file.pins.applicable(&environment_markers(environment))),
             fix_args: system.is_live().then(|| vec![prefix.into()]),
             ..Self::for_system(system)
         }

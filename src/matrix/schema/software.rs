@@ -133,6 +133,9 @@ pub struct DlopenRule {
     /// Whether the package is also used without a GPU, so that all the libraries may be missing.
     #[serde(default)]
     pub also_for_cpu: bool,
+    /// Whether the package is made to use the GPU without the libraries too.
+    #[serde(default)]
+    pub falls_back: bool,
     pub reason: String,
 }
 

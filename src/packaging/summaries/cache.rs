@@ -26,6 +26,8 @@ pub struct Cache {
 pub enum CacheBucket {
     Summaries,
     Previews,
+    /// The Python files that were read out of each wheel by range.
+    Excerpts,
     /// The files that an index page lists, keyed by the hash of its URL, for planning offline.
     Listings,
     /// The retained bytes of each image layer, keyed by the layer's digest.
@@ -35,14 +37,21 @@ pub enum CacheBucket {
 }
 
 impl CacheBucket {
-    const ALL: [Self; 5] =
-        [Self::Summaries, Self::Previews, Self::Listings, Self::Layers, Self::Modules];
+    const ALL: [Self; 6] = [
+        Self::Summaries,
+        Self::Previews,
+        Self::Excerpts,
+        Self::Listings,
+        Self::Layers,
+        Self::Modules,
+    ];
 
     /// Returns the name of the bucket's folder, without the format number.
     fn prefix(self) -> &'static str {
         match self {
             Self::Summaries => "summaries-v",
             Self::Previews => "previews-v",
+            Self::Excerpts => "excerpts-v",
             Self::Listings => "pages-v",
             Self::Layers => "layers-v",
             Self::Modules => "modules-v",

@@ -4,6 +4,7 @@
 pub mod bundle;
 mod cache;
 mod encoding;
+mod excerpt;
 mod fetch;
 mod format_1;
 mod known_wheels;
@@ -11,6 +12,7 @@ mod location;
 mod preview;
 
 pub use self::cache::{Cache, CacheBucket};
+pub use self::excerpt::Excerpt;
 pub use self::fetch::{Network, WheelFile, summarise_all};
 pub use self::known_wheels::{KnownWheel, known_wheels};
 pub use self::location::UrlOrPath;

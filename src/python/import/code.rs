@@ -278,6 +278,11 @@ impl PackedCode {
     pub fn mentions(&self, text: &str) -> bool {
         memchr::memmem::find(&self.0, text.as_bytes()).is_some()
     }
+
+    /// Returns whether any name or string in the code is exactly `name`.
+    pub fn has_name(&self, name: &str) -> bool {
+        has_name(&self.0, name)
+    }
 }
 
 impl ModuleNames {
@@ -332,6 +337,10 @@ impl PackedBody {
         Some(Self { bytes: postcard::to_stdvec(body).ok()?.into(), unpacked: OnceLock::new() })
     }
 
+    pub fn has_name(&self, name: &str) -> bool {
+        has_name(&self.bytes, name)
+    }
+
     pub fn size(&self) -> usize {
         self.bytes.len()
     }
@@ -351,4 +360,9 @@ impl fmt::Debug for PackedBody {
 pub fn member_path(module: &str, name: &str) -> String {
     let dot = if module.ends_with('.') { "" } else { "." };
     format!("{module}{dot}{name}")
+}
+
+/// Looks for a whole string in encoded code, where each string starts with its length.
+fn has_name(encoded: &[u8], name: &str) -> bool {
+    postcard::to_stdvec(name).is_ok_and(|it| memchr::memmem::find(encoded, &it).is_some())
 }

@@ -138,6 +138,20 @@ pub struct Frame {
     pub is_call: bool,
 }
 
+impl Cause {
+    /// Returns what the failing line asks for. It is the same in every release of either package.
+    pub fn subject(&self) -> String {
+        match self {
+            Self::MissingName { module, name, .. } => format!("{module}.{name}"),
+            Self::MissingModule { name, .. }
+            | Self::MissingDistribution(name)
+            | Self::Version { owner: VersionOwner::Distribution(name), .. } => name.clone(),
+            Self::Version { owner: VersionOwner::Module(file), .. } => file.display().to_string(),
+            Self::NativeLoad(file) => file.display().to_string(),
+        }
+    }
+}
+
 impl Outcome {
     pub fn failing_line(&self) -> Option<&Frame> {
         if let Self::Fails(failure) = self { failure.traceback.last() } else { None }

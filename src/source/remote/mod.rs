@@ -15,5 +15,6 @@ mod retry;
 pub use self::client::{Client, certificate_bundle};
 pub use self::credentials::{Authorization, Credentials};
 pub use self::page::Page;
+pub use self::ranges::RemoteFile;
 #[cfg(any(test, fuzzing))]
 pub use self::reference::Reference;

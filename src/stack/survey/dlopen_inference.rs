@@ -80,7 +80,11 @@ impl DlopenInference<'_> {
             caller: caller.cloned(),
             searches_wheels: row.searches_wheels,
             also_for_cpu: row.also_for_cpu,
-            impact: if row.one_at_import { DlopenImpact::Import } else { self.impact(true) },
+            impact: if row.one_at_import {
+                DlopenImpact::Import
+            } else {
+                self.impact(!row.falls_back)
+            },
             reason: row.reason.clone(),
         })
     }

@@ -20,6 +20,8 @@ use crate::stack::world::View;
 /// What running the entry points would do.
 #[derive(Debug, Default)]
 pub struct EntryImports {
+    /// The interpreter for which they were evaluated.
+    pub interpreter: Interpreter,
     pub evaluation: Evaluation,
     pub failures: Vec<ImportFailure>,
     pub roles: FxHashMap<Entry, EntryRole>,
@@ -105,6 +107,7 @@ impl EntryImports {
         let required = failed.chain(loaded).sorted_by_key(|(_, entry)| roles[entry]);
         let required_files = required.rev().map(|(file, it)| (file.clone(), it.clone())).collect();
         Ok(Self {
+            interpreter,
             failures,
             roles,
             modules,

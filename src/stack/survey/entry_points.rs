@@ -122,11 +122,15 @@ pub fn resolve(view: &View, name: &str) -> Option<Entry> {
     if !is_path && has_module(view, name) {
         return Some(Entry::Module(name.to_owned()));
     }
-    let file = match is_path || name.ends_with(".py") {
+    let file = match may_be_script(name) {
         true => system.locate(Path::new(name)),
         false => view.environment.installation.prefix.join("bin").join(name),
     };
     system.source.is_file(&file).then_some(Entry::Script(file))
+}
+
+pub fn may_be_script(name: &str) -> bool {
+    name.contains('/') || name.ends_with(".py")
 }
 
 /// Returns those of the entry points that are modules.

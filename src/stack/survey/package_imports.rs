@@ -233,7 +233,8 @@ impl<'a> PackageImports<'a> {
             ..self.files.interpreter(self.arch)
         };
         let runtime = PackageRuntime { imports: self, fails, has_unread_code: false.into() };
-        let evaluation = import::evaluate(&interpreter, &runtime, &[start.entry.clone()]);
+        let evaluation =
+            import::evaluate(&interpreter, &runtime, std::slice::from_ref(&start.entry));
         let evaluation = self.files.inspector.ok_or_record(&start.packages[0].1, evaluation);
         let evaluation = evaluation.unwrap_or_default();
         let is_complete = matches!(evaluation.outcomes[..], [(_, Outcome::NoFailure)])

@@ -119,7 +119,8 @@ impl<'a> PythonFiles<'a> {
 
     fn read_folder(&self, folder: &Path) -> Option<Arc<Listing>> {
         let source = &self.inspector.system.source;
-        let entries = match source.read_dir(Some(folder).filter(|it| it.is_absolute())?) {
+        let is_known = |it: &&Path| it.is_absolute() && !source.hides(&paths::normalise(it));
+        let entries = match source.read_dir(Some(folder).filter(is_known)?) {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             entries => entries.ok()?,
         };

@@ -1,6 +1,6 @@
 //! Simulates installing packages, uninstalling them and setting environment variables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -86,7 +86,16 @@ impl<'a> InMemoryInstaller<'a> {
     }
 
     fn uninstall(&mut self, name: &'a str) -> Result<()> {
-        let files = match (self.changed.insert(name, None), self.environment.packages.get(name)) {
+        let (changed, installed) =
+            (self.changed.insert(name, None), self.environment.packages.get(name));
+        let site = changed
+            .iter()
+            .flatten()
+            .map(|(_, site)| site)
+            .chain(installed.map(|it| &it.site))
+            .next()
+            .cloned();
+        let files = match (changed, installed) {
             (Some(Some((summary, site))), _) => {
                 let files = summary.files.keys().map(PathBuf::as_path);
                 let files = files.chain([summary.dist_info.as_ref()]);
@@ -95,9 +104,21 @@ impl<'a> InMemoryInstaller<'a> {
             (None, Some(package)) => self.installed_files(package),
             _ => Vec::new(),
         };
+        let (source, mut folders) = (&self.base.system.source, BTreeSet::new());
         for path in files {
-            self.overlay.remove(&self.base.system.source.destination(&path).at(path)?);
+            let real = source.destination(&path).at(&path)?;
+            self.overlay.remove(&real);
+            let depth = site
+                .as_ref()
+                .and_then(|it| path.strip_prefix(it).ok())
+                .map_or(0, |it| it.iter().count());
+            folders.extend(real.ancestors().take(depth).skip(1).map(Path::to_owned));
         }
+        // An empty folder would import as a namespace package. Subfolders sort after their parents.
+        folders
+            .iter()
+            .rev()
+            .for_each(|folder| self.overlay.remove_if_empty(folder, || source.read_dir(folder)));
         Ok(())
     }
 

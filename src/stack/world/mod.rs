@@ -6,6 +6,7 @@ mod changes;
 #[cfg(test)]
 mod tests;
 
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 pub use self::binaries::{Binaries, Binary};
@@ -72,9 +73,27 @@ impl World {
         Ok(Self { is_partial: true, ..Self::new(&base, runtime)? })
     }
 
-    /// Creates an empty virtual environment on `base`, replacing anything at its prefix.
-    pub fn empty_venv(base: Option<&System>, runtime: PythonInstall) -> Result<Self> {
-        let mut system = base.cloned().unwrap_or_else(|| System::from_source(Source::empty()));
+    /// Creates an empty virtual environment on `base`, replacing anything at its prefix. With no base,
+    /// the only files are those in `own_folders` of this machine, which hold the user's code.
+    pub fn empty_venv(
+        base: Option<&System>,
+        own_folders: Vec<PathBuf>,
+        runtime: PythonInstall,
+    ) -> Result<Self> {
+        let mut system = match base {
+            Some(base) => base.clone(),
+            None if own_folders.is_empty() => System::from_source(Source::empty()),
+            None => {
+                let source = Source::Overlaid(
+                    Source::Live.into(),
+                    Overlay::keeping_only(own_folders).into(),
+                );
+                System {
+                    working_dir: System::open(None)?.working_dir,
+                    ..System::from_source(source)
+                }
+            }
+        };
         if let Ok(prefix) = system.source.canonicalize(&runtime.prefix) {
             let mut overlay = Overlay::default();
             overlay.remove(&prefix);

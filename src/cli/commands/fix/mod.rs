@@ -1,6 +1,7 @@
 //! `stackcheck fix`: finds a plan that fixes a stack, and can apply it.
 
 mod apply;
+mod fleet;
 mod options;
 mod planner;
 mod run;

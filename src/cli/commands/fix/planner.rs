@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::fleet::{self, Member};
 use super::options::Options;
 use super::search_context::SearchContext;
 use crate::checks::{Finding, Step};
@@ -27,6 +28,8 @@ pub struct Planner<'a> {
     pub subject: &'a FixSubject<'a>,
     pub options: &'a Options,
     pub checker: &'a Checker<'a>,
+    /// The policy's targets. If there are any, they are checked in place of `checker`'s machine.
+    pub fleet: &'a [Member<'a>],
     pub shell: &'a Shell,
     pub fails_on_warnings: bool,
 }
@@ -34,18 +37,43 @@ pub struct Planner<'a> {
 impl Planner<'_> {
     /// Returns the best plan for the subject, whose current state `survey` describes.
     pub fn propose(&self, survey: Survey) -> Result<PreparedPlan> {
-        let Self { subject, checker, shell, .. } = *self;
+        if self.fleet.is_empty() {
+            return self.search(survey);
+        }
+        let plan_for = |fleet: &[Member]| {
+            let machine = fleet::combine(fleet.iter().map(|it| it.target));
+            let checker = &Checker { machine: Some(&machine), ..*self.checker };
+            Planner { checker, fleet, ..*self }.search(checker.survey(self.subject.world)?)
+        };
+        let mut proposed = plan_for(self.fleet)?;
+        if let Some(first) = proposed.plan.conflicts.first_mut() {
+            let has_plan = |fleet: &[Member]| Ok(plan_for(fleet)?.plan.conflicts.is_empty());
+            first.against.splice(..0, fleet::find_conflict(self.fleet, has_plan)?);
+        }
+        Ok(proposed)
+    }
+
+    fn search(&self, survey: Survey) -> Result<PreparedPlan> {
+        let Self { subject, checker, fleet, shell, .. } = *self;
         let uses_cuda = !survey.cuda_version_by_package.is_empty();
-        let host_faults = checker.check_machine(&survey, uses_cuda, &mut Report::new("fix", ""));
-        let host_faults = checker.reporter(shell).finish(host_faults.found);
+        let machines =
+            fleet.iter().map(|it| &it.checker).chain(fleet.is_empty().then_some(checker));
+        let host_faults = machines.flat_map(|checker| {
+            let findings = checker.check_machine(&survey, uses_cuda, &mut Report::new("fix", ""));
+            checker.reporter(shell).finish(findings.found)
+        });
+        let host_faults: Vec<_> = host_faults.collect();
 
         // The driver is probed once, since no plan changes it.
         let machine =
             DescribedMachine { target: survey.target.clone(), ..DescribedMachine::default() };
+        let check_packages = |world: &World, survey: &Survey| match fleet {
+            [] => checker.check_packages(world, survey),
+            _ => fleet::check_packages(fleet, world),
+        };
         let check = |world: &World| {
-            let checker = Checker { machine: Some(&machine), ..*checker };
-            let survey = checker.survey(world)?;
-            let findings = checker.check_packages(world, &survey)?;
+            let survey = Checker { machine: Some(&machine), ..*checker }.survey(world)?;
+            let findings = check_packages(world, &survey)?;
             Ok((survey, findings))
         };
         let mut choices = UserChoices::new(&subject.world.base().source, &survey, shell);
@@ -61,7 +89,7 @@ impl Planner<'_> {
             is_waived: &|code, package| checker.audience.waivers.covers(code, package),
             check: &check,
         };
-        let findings = checker.check_packages(subject.world, &survey)?;
+        let findings = check_packages(subject.world, &survey)?;
         let trial = Trial::unchanged(&request, survey, findings);
         if !trial.needs_fixing(&request) {
             let solution = Solution { trial, unfixed: Vec::new() };

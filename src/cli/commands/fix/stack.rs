@@ -54,7 +54,9 @@ impl Stack {
     }
 
     pub fn locked(path: &Path, options: &Options, indexes: &IndexArgs) -> Result<Self> {
-        Ok(Self::Locked(LockedStack::open(path, &options.install, indexes)?.into()))
+        Ok(Self::Locked(
+            LockedStack::open(path, &options.survey.scripts(), &options.install, indexes)?.into(),
+        ))
     }
 
     /// Opens the same input again, to see the result of a plan.

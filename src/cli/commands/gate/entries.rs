@@ -8,7 +8,7 @@ use crate::cli::policy::Policy;
 use crate::error::Result;
 use crate::report::Report;
 
-pub(super) fn parse_all(policy: &Policy) -> Result<Vec<String>> {
+pub fn parse_all(policy: &Policy) -> Result<Vec<String>> {
     let parse = |entry: &Spanned<String>| {
         parse_module_name(entry.get_ref())
             .map_err(|_| policy.error(entry, format!("`{entry}` is not a module's name")))

@@ -154,7 +154,7 @@ impl<'a> Input<'a> {
                     image: reference.or(resolve(&entry.image)),
                     timeout: None,
                 };
-                Loaded::Lock(LockedStack::open(path, &options, indexes)?.into())
+                Loaded::Lock(LockedStack::open(path, &[], &options, indexes)?.into())
             }
         })
     }

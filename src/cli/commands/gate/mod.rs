@@ -1,10 +1,10 @@
 //! `stackcheck gate`: checks everything that a policy lists.
 
-mod entries;
+pub(super) mod entries;
 mod init;
 mod input;
 mod run;
-mod targets;
+pub(super) mod targets;
 mod wheel;
 
 pub use self::init::init;

@@ -6,7 +6,7 @@ use std::path::Path;
 use itertools::Itertools;
 
 /// The packages that `app` uses.
-const PROVIDERS: [(&str, &str); 12] = [
+const PROVIDERS: [(&str, &str); 15] = [
     ("dep-2.10.1.dist-info/METADATA", "Metadata-Version: 2.1\nName: dep\nVersion: 2.10.1\n"),
     (
         "dep/__init__.py",
@@ -36,6 +36,12 @@ const PROVIDERS: [(&str, &str); 12] = [
         "dep/hook.py",
         "import importlib.util, sys\nclass Hook:\n    known = {'virtual': 1}\n    def find_spec(self, name, path, target=None):\n        if name in self.known:\n            return importlib.util.spec_from_loader(name, self)\n    def create_module(self, spec):\n        pass\n    def exec_module(self, module):\n        module.anything = 1\nsys.meta_path.append(Hook())\n",
     ),
+    ("dep/plug_ins/good.py", "loaded = 1\n"),
+    ("dep/plug_ins/needy.py", "import absent\n"),
+    (
+        "dep/discover.py",
+        "import importlib.util, os\nFOLDER = os.path.join(os.path.dirname(__file__), 'plug_ins')\ndef load(skipped):\n    for name in os.listdir(FOLDER):\n        if name.endswith('.py') and name != skipped:\n            spec = importlib.util.spec_from_file_location(name[:-3], os.path.join(FOLDER, name))\n            module = importlib.util.module_from_spec(spec)\n            spec.loader.exec_module(module)\n    return module\n",
+    ),
     ("space/part.py", "present = 1\n"),
 ];
 
@@ -44,7 +50,8 @@ import dep
 ERRORS = (KeyError, ImportError, AttributeError, OSError, RuntimeError)
 ";
 
-const WORKING: [&str; 20] = [
+const WORKING: [&str; 21] = [
+    "import dep.discover\ndep.discover.load('needy.py').loaded",
     "from unittest import mock\n@mock.patch('dep.present', 1)\ndef patched(): pass",
     "import dep.sub",
     "from dep import present, sub",
@@ -67,7 +74,8 @@ const WORKING: [&str; 20] = [
     "ctypes.CDLL(os.path.join(os.path.dirname(__file__), 'libgood_N.so'))",
 ];
 
-const FAILING: [&str; 20] = [
+const FAILING: [&str; 21] = [
+    "import dep.discover\ndep.discover.load(None)",
     "import absent",
     "import dep.absent",
     "import space.absent as part",
@@ -91,7 +99,8 @@ const FAILING: [&str; 20] = [
 ];
 
 /// Forms for which the model can tell whether `BODY` runs, and whether its failure escapes.
-const DECIDABLE: [&str; 25] = [
+const DECIDABLE: [&str; 26] = [
+    "if 'absent' not in sys.modules:\n    BODY",
     "if sys.platform == 'linux':\n    BODY",
     "if sys.platform.startswith('win'):\n    BODY",
     "if sys.platform == 'win32':\n    pass\nelif sys.platform == 'darwin':\n    pass\nelse:\n    BODY",

@@ -16,6 +16,10 @@ const ARBITRARY_NAME: &str = "_no_module_has_this_name";
 impl Evaluator<'_> {
     /// Evaluates `object.name`.
     pub fn attribute(&mut self, object: &Value, name: &Name) -> Eval {
+        // A method of `sys.path` that is passed on may be called with anything.
+        if matches!(object, Value::Sequence(id) if self.heap[*id].is_shared) {
+            self.doubt_users_code();
+        }
         match self.lookup_attribute(object, name)? {
             Lookup::Sure(value) => Ok(value),
             Lookup::Maybe(value) => {
@@ -223,7 +227,9 @@ impl Evaluator<'_> {
             }
             (_, name) => self.assigned_attributes.extend(name.cloned()),
         }
-        self.doubt_users_code();
+        if name.as_str().is_none() {
+            self.doubt_users_code();
+        }
         self.heap.open_container(&value);
         self.heap.regions.may_raise();
     }

@@ -74,6 +74,7 @@ impl Evaluator<'_> {
             Expr::Attribute { object, name, .. } if is_super_call(object) => self.inherited(name),
             Expr::Attribute { object, name, line: attribute_line } => {
                 let object = self.eval(object)?;
+                self.doubt_if_writing(name);
                 if object.has_modelled_methods() {
                     let arguments = self.arguments(arguments)?;
                     return Ok(self.call_method(&object, name, &arguments));

@@ -3,6 +3,7 @@
 use std::mem;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::calls::{Arguments, MAX_DEPTH};
 use super::finder::{Found, SearchFolder};
@@ -107,15 +108,22 @@ impl Evaluator<'_> {
         })
     }
 
-    /// Looks up a name in `sys.modules`. Code that was not followed may have imported any module.
+    /// Looks up a name in `sys.modules`. Code that was not followed may have imported any module that exists.
     pub fn loaded_module(&mut self, name: &Name) -> Lookup {
-        match self.heap.listed(self.modules, name) {
-            Some((lookup, _)) => lookup,
+        match self.heap.listed(self.modules, name).map(|(lookup, _)| lookup) {
+            Some(lookup) => lookup,
             None if self.library_modules.contains_key(name) => {
                 Lookup::Maybe(Value::Library(name.clone()))
             }
+            None if self.is_surely_absent(&top_level(name).into()) => Lookup::Absent,
             None => Lookup::UNKNOWN,
         }
+    }
+
+    fn is_surely_absent(&mut self, top_level: &Name) -> bool {
+        !self.finder.is_library(top_level)
+            && self.heap.listed(self.modules, top_level).is_none()
+            && matches!(self.find_module(top_level, None), Found::Absent)
     }
 
     /// Records that a module was put into `sys.modules` under a name that is not known in full.
@@ -211,7 +219,6 @@ impl Evaluator<'_> {
     }
 
     fn load(&mut self, name: &Name, file: &Path, folder: Option<PathBuf>) -> Eval {
-        let is_source = file.extension().is_some_and(|ending| ending == "py");
         if file.extension().is_some_and(|ending| ending == "so") {
             self.load_native(file, LoadKind::Import, top_level(name))?;
             self.native_packages.insert(top_level(name).into());
@@ -219,17 +226,7 @@ impl Evaluator<'_> {
         let path = folder.map(|folder| vec![Item::sure(Value::text(folder.to_string_lossy()))]);
         let id = self.new_module(name, file, path);
         self.heap.set(self.modules, name, Value::Object(id));
-        self.result.files.push(file.into());
-        let is_followed = is_source && self.callers.len() < MAX_DEPTH && self.work() < 2 * MAX_WORK;
-        match is_followed.then(|| self.runtime.code(file)).flatten() {
-            Some(code) => {
-                self.run_module(id, code).inspect_err(|_| self.heap.discard(self.modules, name))?
-            }
-            None => {
-                self.heap.open(id);
-                self.heap.regions.may_raise();
-            }
-        }
+        self.exec_module(id).inspect_err(|_| self.heap.discard(self.modules, name))?;
         // The module may have replaced itself.
         let module = self.heap.get(self.modules, name).value().unwrap_or_default();
         self.imported.insert(name.clone(), module.clone());
@@ -245,6 +242,23 @@ impl Evaluator<'_> {
         self.heap.set(self.modules, name, Value::Object(id));
         self.imported.insert(name.clone(), Value::Object(id));
         Value::Object(id)
+    }
+
+    /// Runs a new module's file. If that is not followed, the module may have any name.
+    pub fn exec_module(&mut self, id: NamespaceId) -> Eval<()> {
+        let Kind::Module(module) = &self.heap[id].kind else { return Ok(()) };
+        let file = Arc::clone(&module.id.file);
+        self.result.files.push(Arc::clone(&file));
+        let is_source = file.extension().is_some_and(|ending| ending == "py");
+        let is_followed = is_source && self.callers.len() < MAX_DEPTH && self.work() < 2 * MAX_WORK;
+        match is_followed.then(|| self.runtime.code(&file)).flatten() {
+            Some(code) => self.run_module(id, code),
+            None => {
+                self.heap.open(id);
+                self.heap.regions.may_raise();
+                Ok(())
+            }
+        }
     }
 
     pub fn run_script(&mut self, file: &Path) -> Eval<()> {

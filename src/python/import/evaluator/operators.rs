@@ -93,7 +93,10 @@ impl Evaluator<'_> {
             }
             _ => self.escape(object),
         }
-        self.doubt_users_code();
+        // The container may be `sys.modules`.
+        if matches!((object, &value), (Value::Unknown, Value::Object(_) | Value::Library(_))) {
+            self.doubt_users_code();
+        }
         self.heap.open_container(&value);
         self.heap.regions.may_raise();
     }

@@ -1,8 +1,10 @@
 //! Accounts for code that may run, and that the evaluator does not follow.
 //!
-//! A released package is assumed to change only what it is given, and what its text names. The
-//! user's own code is not: a script may install packages, patch modules or read its settings from a
-//! file. So once it does something that is not followed, nothing after that counts as proven.
+//! Code is assumed to change only what it is given, and what its text names. But the user's own code
+//! may install packages, write modules or change how they are found. So once it may have done that
+//! in a way that is not followed, nothing after that counts as proven.
+
+use std::sync::Arc;
 
 use super::calls::Arguments;
 use super::heap::Kind;
@@ -13,24 +15,71 @@ use crate::python::import::code::OuterScope;
 /// Longer sequences hold data, and not callbacks.
 const MAX_ESCAPING_ITEMS: usize = 64;
 /// The modules of the standard library whose functions have no effect on a later import.
-const HARMLESS_MODULES: [&str; 17] = [
+const HARMLESS_MODULES: &[&str] = &[
     "abc",
+    "argparse",
     "builtins",
     "collections",
+    "contextlib",
+    "copy",
     "dataclasses",
     "datetime",
+    "enum",
+    "functools",
+    "glob",
+    "hashlib",
+    "inspect",
     "itertools",
     "json",
     "logging",
     "math",
+    "operator",
     "os.path",
     "pathlib",
     "platform",
     "random",
     "re",
+    "resource",
+    "signal",
+    "textwrap",
     "time",
     "typing",
+    "uuid",
     "warnings",
+];
+const HARMLESS_FUNCTIONS: [&str; 3] = ["os.cpu_count", "os.getcwd", "os.listdir"];
+/// A function that changes a later import, other than by what it is given, has one of these names
+/// or one of the [`WRITING_METHODS`].
+const HARMFUL_NAMES: &[&str] = &[
+    "__dict__",
+    "__import__",
+    "addsitedir",
+    "builtins",
+    "chdir",
+    "exec",
+    "importlib",
+    "mock",
+    "pip",
+    "popen",
+    "runpy",
+    "setattr",
+    "shutil",
+    "subprocess",
+    "symlink",
+    "sys",
+    "system",
+    "urlretrieve",
+];
+/// The methods that may make a module's file, whatever their object is.
+const WRITING_METHODS: &[&str] = &[
+    "extract",
+    "extractall",
+    "open",
+    "rename",
+    "symlink_to",
+    "touch",
+    "write_bytes",
+    "write_text",
 ];
 const HARMFUL_BUILTINS: [&str; 5] = ["__import__", "eval", "exec", "open", "setattr"];
 
@@ -46,19 +95,23 @@ impl Evaluator<'_> {
         }
     }
 
+    pub fn doubt_if_writing(&mut self, method: &str) {
+        if WRITING_METHODS.contains(&method) {
+            self.doubt_users_code();
+        }
+    }
+
     pub fn call_unknown(&mut self, arguments: &Arguments) -> Value {
-        self.doubt_users_code();
         arguments.values().for_each(|value| self.escape(value));
         self.unknown()
     }
 
     /// Accounts for a function of the standard library that has no model.
     pub fn call_unmodelled(&mut self, name: &str, arguments: &Arguments) -> Value {
-        let (module, function) = name.rsplit_once('.').unwrap_or(("", name));
-        let is_harmful_builtin = module == "builtins" && HARMFUL_BUILTINS.contains(&function);
+        let (module, _) = name.rsplit_once('.').unwrap_or_default();
         if self.may_install(module, arguments) {
             self.doubt();
-        } else if !HARMLESS_MODULES.contains(&module) || is_harmful_builtin {
+        } else if !is_harmless(name) {
             self.doubt_users_code();
         }
         // It leaves its arguments as they are, unless it passes them on to a function among them.
@@ -105,6 +158,11 @@ impl Evaluator<'_> {
     pub fn escape_functions(&mut self, value: &Value) {
         match value {
             Value::Function(function) => self.skip_body(function),
+            Value::Library(name)
+                if name.split('.').any(|it| it != "sys" && HARMFUL_NAMES.contains(&it)) =>
+            {
+                self.doubt_users_code()
+            }
             Value::Method(receiver, function) => {
                 self.heap.open(*receiver);
                 self.skip_body(function);
@@ -130,7 +188,7 @@ impl Evaluator<'_> {
 
     /// Records what a function might do to variables outside it, if it ran.
     pub fn skip_body(&mut self, function: &Closure) {
-        if function.module.is_users {
+        if self.doubt.is_none() && self.may_change_imports(function) {
             self.doubt();
         }
         for (name, scope) in &function.code.outer_names {
@@ -150,6 +208,29 @@ impl Evaluator<'_> {
         }
     }
 
+    /// Returns whether a function of the user's, or another that it names, may change a later import.
+    fn may_change_imports(&self, function: &Closure) -> bool {
+        let mut reached = Vec::from_iter(function.module.is_users.then(|| function.clone()));
+        let mut next = 0;
+        while let Some(Closure { code, module, .. }) = reached.get(next).cloned() {
+            let Some(body) = &code.body else { return true };
+            if HARMFUL_NAMES.iter().chain(WRITING_METHODS).any(|name| body.has_name(name)) {
+                return true;
+            }
+            for (name, lookup) in self.heap.entries(module.globals) {
+                if let Some(Value::Function(other)) = lookup.value()
+                    && other.module.is_users
+                    && body.has_name(&name)
+                    && !reached.iter().any(|it| Arc::ptr_eq(&it.code, &other.code))
+                {
+                    reached.push(Closure::clone(&other));
+                }
+            }
+            next += 1;
+        }
+        false
+    }
+
     /// Records that any name may have been set in the module whose top level is running.
     pub fn open_running_module(&mut self) {
         self.heap.open(self.running_module().module.globals);
@@ -163,4 +244,12 @@ impl Evaluator<'_> {
 
 fn is_function(value: &Value) -> bool {
     matches!(value, Value::Function(_) | Value::Method(..))
+}
+
+/// Returns whether a member of the standard library has no effect on a later import.
+pub fn is_harmless(name: &str) -> bool {
+    let is_in = |module: &&str| name.strip_prefix(module).is_some_and(|it| it.starts_with('.'));
+    let builtin = name.strip_prefix("builtins.");
+    (HARMLESS_MODULES.iter().any(is_in) || HARMLESS_FUNCTIONS.contains(&name))
+        && !builtin.is_some_and(|it| HARMFUL_BUILTINS.contains(&it))
 }

@@ -7,6 +7,7 @@ mod limits;
 mod lowering;
 mod statements;
 
+pub use self::limits::MAX_SOURCE_LEN;
 use itertools::Itertools;
 
 use self::lowering::Lowering;
@@ -15,7 +16,7 @@ use super::code::{ModuleCode, ModuleNames, Name};
 /// Why a file's code is not known.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ParseError {
-    #[error("it is larger than {} MiB", limits::MAX_SOURCE_LEN >> 20)]
+    #[error("it is larger than {} MiB", MAX_SOURCE_LEN >> 20)]
     TooLarge,
     #[error("its code is nested too deeply")]
     TooDeep,
@@ -27,7 +28,7 @@ pub enum ParseError {
 
 impl ModuleCode {
     pub fn parse(bytes: &[u8]) -> Result<Self, ParseError> {
-        if bytes.len() > limits::MAX_SOURCE_LEN {
+        if bytes.len() > MAX_SOURCE_LEN {
             return Err(ParseError::TooLarge);
         }
         // A file that declares another encoding needs it only for its strings and comments.

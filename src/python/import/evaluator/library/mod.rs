@@ -6,6 +6,7 @@ mod importlib;
 mod loading;
 mod members;
 mod paths;
+mod plug_ins;
 mod regexes;
 mod strings;
 
@@ -13,6 +14,7 @@ pub use self::paths::join_paths;
 use super::calls::Arguments;
 use super::heap::{Item, Kind, Lookup};
 use super::state::{Evaluator, top_level};
+use super::unfollowed::is_harmless;
 use super::value::{Eval, NamespaceId, Value};
 use crate::python::import::code::{Comparison, Name};
 
@@ -140,7 +142,9 @@ impl Evaluator<'_> {
     }
 
     pub fn set_library_attribute(&mut self, object: &Name, name: Option<&Name>, value: Value) {
-        self.doubt_users_code();
+        if &**object == "builtins" || !is_harmless(&format!("{object}.")) {
+            self.doubt_users_code();
+        }
         if let ("sys", Value::Sequence(list)) = (&**object, &value) {
             self.heap[*list].is_shared = true;
         }
@@ -177,6 +181,7 @@ impl Evaluator<'_> {
         let result = match module {
             _ if let Some(result) = self.call_loading_function(name, arguments)? => Some(result),
             _ if !arguments.is_complete => None,
+            _ if let Some(result) = self.call_plug_in_function(name, arguments)? => Some(result),
             "builtins" => self.call_builtin(function, arguments)?,
             "importlib" | "importlib.util" | "importlib.metadata" | "pkgutil" | "pkg_resources" => {
                 self.call_importlib(function, arguments)?
