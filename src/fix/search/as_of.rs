@@ -10,15 +10,13 @@ use pep440_rs::VersionSpecifier;
 use super::draft::{Draft, Reason};
 use super::planner::Planner;
 use super::problem::Problem;
+use super::release_window::DAY;
 use crate::checks::Step;
 use crate::error::Result;
-use crate::packaging::{InstallRequest, LockedPackage, Release, RepositoryKind};
+use crate::packaging::{InstallRequest, LockedPackage, Release};
 use crate::python::inspect::Package;
 use crate::python::requirements::Requirement;
 use crate::source::paths;
-
-/// Packages that belong together often come out on one day, in any order.
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 impl Planner<'_> {
     /// Returns the dates on which the stack may have worked: that of the last change to the user's
@@ -41,6 +39,7 @@ impl Planner<'_> {
         let mut constraints =
             choices.declared.iter().flatten().map(Requirement::to_string).collect_vec();
         for package in installed.iter() {
+            // Packages that belong together often come out on one day, in any order.
             constraints.push(match self.bound_as_of(&package.name, date + DAY)? {
                 Some(bound) => format!("{}{bound}", package.name),
                 None if self.candidates(&package.name)?.is_err() => package.id().pin(),
@@ -68,7 +67,9 @@ impl Planner<'_> {
         let moved = moved.collect_vec();
         for LockedPackage { id, .. } in &moved {
             // uv does not know which names are private, and so may have taken a stranger's release.
-            let is_it = |it: &Release| is_public(it) && it.version.to_string() == id.version_text();
+            let is_it = |it: &Release| {
+                it.is_on_default_index() && it.version.to_string() == id.version_text()
+            };
             if !self.candidates(&id.name)?.is_ok_and(|all| all.iter().any(is_it)) {
                 return Ok(None);
             }
@@ -87,7 +88,7 @@ impl Planner<'_> {
             return Ok(None);
         }
         let list = self.provider.release_list(name)?;
-        let mut public = releases.into_iter().filter(is_public);
+        let mut public = releases.into_iter().filter(Release::is_on_default_index);
         let newest = public.rfind(|it| list.date_of(&it.version).is_some_and(|it| it <= date));
         let is_allowed =
             |version: &String| self.request.choices.declared_on(name).all(|it| it.allows(version));
@@ -104,8 +105,4 @@ fn last_commit_date(file: &Path) -> Option<SystemTime> {
     git.args(["log", "-1", "--format=%ct", "--no-show-signature", "--"]).arg(file.file_name()?);
     let seconds: u32 = String::from_utf8(git.output().ok()?.stdout).ok()?.trim().parse().ok()?;
     Some(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.into()))
-}
-
-fn is_public(release: &Release) -> bool {
-    release.repository.kind == RepositoryKind::DefaultIndex
 }

@@ -11,7 +11,7 @@ use super::torch_proposal::TorchProposal;
 use crate::checks::Step;
 use crate::error::Result;
 use crate::fix::torch_move::MovedExtension;
-use crate::packaging::{Release, RepositoryKind};
+use crate::packaging::Release;
 
 /// The number of releases of one package that are selected for one problem.
 const MAX_RELEASES: usize = 4;
@@ -78,8 +78,7 @@ impl Planner<'_> {
         let pinned = self.draft_moves(problem, name, &versions.iter().cloned().collect())?;
         // A range names no index, so it could bring a stranger's release of a private package. An
         // extension's release also has to suit torch.
-        let is_public =
-            releases.last().is_some_and(|it| it.repository.kind == RepositoryKind::DefaultIndex);
+        let is_public = releases.last().is_some_and(Release::is_on_default_index);
         if !is_public || self.is_extension(name) {
             return Ok(pinned);
         }

@@ -14,8 +14,7 @@ use crate::error::Result;
 use crate::packaging::summaries::{self, Excerpt, WheelFile};
 use crate::packaging::uv::UvError;
 use crate::packaging::{
-    Artifact, InstallRequest, LockedPackage, Release, ReleaseFinder, ReleaseList, RepositoryKind,
-    Resolver,
+    Artifact, InstallRequest, LockedPackage, Release, ReleaseFinder, ReleaseList, Resolver,
 };
 use crate::python::inspect::{Preview, Summary};
 use crate::python::torch::variant::is_companion;
@@ -86,7 +85,7 @@ impl<'a> Provider<'a> {
             || self.is_offline()
             || installed.is_none_or(|it| list.on_default_index.contains(&it.without_local()));
         let mut trusted = list.releases.clone();
-        trusted.retain(|it| is_public || it.repository.kind != RepositoryKind::DefaultIndex);
+        trusted.retain(|it| is_public || !it.is_on_default_index());
         Ok((!trusted.is_empty() || list.releases.is_empty()).then_some(trusted))
     }
 

@@ -9,7 +9,7 @@ use pep440_rs::Version;
 
 use crate::packaging::ReleaseList;
 
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// Extensions are built against a release candidate, and some come out before torch does.
 const MAX_DAYS_EARLY: u32 = 7;
 /// Projects such as vLLM go on building for one torch for months after the next is released.

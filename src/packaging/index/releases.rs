@@ -104,6 +104,10 @@ impl ReleaseList {
 }
 
 impl Release {
+    pub fn is_on_default_index(&self) -> bool {
+        self.repository.kind == RepositoryKind::DefaultIndex
+    }
+
     /// Returns the wheel's URL, if `==VERSION` would select another wheel or keep `installed`.
     pub fn needed_url(&self, installed: Option<&Version>) -> Option<SafeUrl> {
         let is_needed = self.is_ambiguous || installed.is_some_and(|it| self.is_met_by(it));
